@@ -1,0 +1,3 @@
+from kreg.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""A problem together with data to run it on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from kreg.core.problem import Problem
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+Origin = Literal["captured", "derived", "edge", "table"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Arrays are loaded on demand, so that memory follows the case being run and not the whole suite."""
+
+    problem: Problem
+    origin: Origin
+    inputs: Callable[[], Arrays]
+    captured_outputs: Callable[[], Arrays] | None = None  # what the framework itself computed
+    fill: str = ""  # names the data where one problem has several sets
+    count: int = 1  # how often the model or table has this problem
+    source: str = ""  # the node or table row that it came from
+
+    @property
+    def name(self) -> str:
+        return f"{self.problem.label}/{self.fill}" if self.fill else self.problem.label

@@ -1,0 +1,55 @@
+"""Where kreg keeps things, and careful reading and writing."""
+
+import codecs
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from kreg.core.errors import KregError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries registry.toml and templates/ inside the package; a checkout has them beside it.
+BUILTIN = _PACKAGE / "builtin" if (_PACKAGE / "builtin").is_dir() else _PACKAGE.parent
+TEMPLATES = BUILTIN / "templates"
+DATA = _PACKAGE / "data"
+
+
+def cache_dir(name: str) -> Path:
+    """A folder for things that can be rebuilt. It may not exist yet."""
+    home = os.environ.get("KREG_HOME")
+    return (Path(home).expanduser().absolute() if home else platformdirs.user_cache_path("kreg")) / name
+
+
+def state_dir() -> Path:
+    """The folder for results and winners. It may not exist yet."""
+    home = os.environ.get("KREG_HOME")
+    return Path(home).expanduser().absolute() if home else platformdirs.user_data_path("kreg")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Readers see the old file or the new one, never a part. Raises OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = Path(tempfile.mktemp(dir=path.parent, prefix=f".{path.name[:40]}.", suffix=".part"))
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """Reads a text file as editors and spreadsheets save it: any BOM, any line ending, UTF or Windows-1252."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise KregError(f"{path}: cannot be read: {error.strerror}") from None
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise KregError(f"{path}: is not a text file; save it as UTF-8 text")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

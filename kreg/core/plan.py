@@ -1,0 +1,69 @@
+"""Everything needed to run a kernel on one problem, as plain data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+
+from kreg.core.digest import digest
+from kreg.core.dtypes import dtype_named
+
+Role = Literal["input", "output", "packed", "scratch"]
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str  # includes are already expanded
+    options: tuple[str, ...] = ()
+    # (old, new) replacements in the built binary, which is then loaded again. NVIDIA's binaries are PTX text,
+    # and this is the only way to instructions that its OpenCL compiler will not target.
+    rewrites: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    role: Role
+    dtype: str
+    size: int  # in elements
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * dtype_named(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A by-value argument. The dtype "local" asks for `value` bytes of local memory."""
+
+    dtype: str
+    value: int | float
+
+
+@dataclass(frozen=True)
+class Launch:
+    program: int  # index into Plan.programs
+    entry: str
+    args: tuple[str | Scalar, ...]  # a string names a buffer
+    items: tuple[int, ...]  # the global size, a multiple of `local`
+    local: tuple[int, ...] | None
+    once: bool = False  # packs constants: runs when they are bound, not on every call
+
+
+@dataclass(frozen=True)
+class Plan:
+    programs: tuple[Program, ...]
+    buffers: tuple[Buffer, ...]
+    launches: tuple[Launch, ...]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self)
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @staticmethod
+    def from_json(text: str) -> "Plan":
+        return msgspec.json.decode(text, type=Plan)

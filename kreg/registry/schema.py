@@ -1,0 +1,115 @@
+"""The keys of a registry file. docs/registry.md describes each."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from kreg.core.errors import KregError, suggestion
+
+SCHEMA = 1
+T = TypeVar("T", bound=Struct)
+Number = str | int | float  # a number, or an expression that gives one
+
+
+class OpError(Struct, frozen=True, forbid_unknown_fields=True):
+    """An op's error model."""
+
+    magnitude: str = "unknown"  # "output", "linear", "unknown" or file.py:function
+    terms: Number = 1
+    ulps: float = 16
+    products: bool = False  # whether tf32 may round its operands
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class KernelError(Struct, frozen=True, forbid_unknown_fields=True):
+    """What an algorithm adds to its op's error model."""
+
+    factor: float = 1
+    normwise: bool = False  # errors, NaN and infinities spread to neighbouring outputs, as in Winograd
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
+    expr: str | dict[str, str] | None = None
+    vectorizes: bool = False
+    dtypes: tuple[str, ...] = ("float",)
+    inputs: dict[str, str] | None = None
+    params: dict[str, str] = {}
+    outputs: tuple[str, ...] = ("y",)
+    lists: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    typed_by: str | None = None
+    input_dtypes: dict[str, str] = {}
+    output_dtype: str | None = None
+    attrs: dict[str, Any] = {}
+    ignore: tuple[str, ...] = ()
+    accepts: tuple[str, ...] = ()
+    assume: dict[str, Any] = {}
+    aliases: tuple[str, ...] = ()
+    view: bool = False
+    shape: str | None = None
+    ref: str | None = None
+    samples: str | None = None
+    table: str | None = None
+    domain: dict[str, tuple[Number, Number]] = {}
+    flops: Number | None = None
+    error: OpError = OpError()
+
+
+class LaunchTable(Struct, frozen=True, forbid_unknown_fields=True):
+    entry: str
+    args: tuple[str, ...]
+    items: tuple[str | int, ...]
+    local: tuple[str | int, ...] | None = None
+    once: bool = False
+
+
+class KernelTable(Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    dtypes: tuple[str, ...] = ("float32",)
+    quantized: bool = False
+    when: str | tuple[str, ...] = ()
+    handles: tuple[str, ...] = ()
+    prefer: str | tuple[str, ...] = ()
+    priority: int = 0
+    tune: dict[str, tuple[bool | int | float | str, ...]] = {}
+    require: str | tuple[str, ...] = ()
+    worthwhile: str | tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    launch: tuple[LaunchTable, ...] = ()
+    scratch: dict[str, str | int] = {}
+    packed: dict[str, str | int] = {}
+    error: KernelError = KernelError()
+
+
+_NESTED: dict[tuple[type, str], type[Struct]] = {
+    (OpTable, "error"): OpError,
+    (KernelTable, "error"): KernelError,
+    (KernelTable, "launch"): LaunchTable,
+}
+
+
+def check_keys(table: Any, known: tuple[str, ...], where: str) -> None:
+    if not isinstance(table, dict):
+        raise KregError(f"{where}: must be a table, not {table!r}")
+    for key in table:
+        if key not in known:
+            hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
+            raise KregError(f'{where}: unknown key "{key}"{hint}')
+
+
+def parse(table: Any, kind: type[T], where: str) -> T:
+    check_keys(table, kind.__struct_fields__, where)
+    for key, value in table.items():
+        if nested := _NESTED.get((kind, key)):
+            for item in value if isinstance(value, list) else [value]:
+                check_keys(item, nested.__struct_fields__, f"{where}.{key}")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`").replace("Object missing required field", "missing key")
+        raise KregError(f"{where}: {cause.replace('`', chr(34))}") from None

@@ -1,0 +1,1 @@
+"""Things kept on disk: binaries, packs, trials and winners."""

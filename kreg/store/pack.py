@@ -1,0 +1,122 @@
+"""Packs: a model's graph and the tensors of one run of it, as a zip of JSON and raw arrays."""
+
+import hashlib
+import math
+import threading
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from kreg.core.case import Array
+from kreg.core.dtypes import numpy_dtype
+from kreg.core.errors import KregError
+from kreg.core.problem import Quant, Tensor
+
+FORMAT = 1
+_INDEX = "pack.json"
+_DAMAGE = (OSError, KeyError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One op, in TensorFlow's terms whatever the model's format."""
+
+    name: str
+    op: str
+    inputs: dict[str, str | list[str]]  # TensorFlow's argument name to tensor name, in the op's own order
+    outputs: list[str]
+    attrs: dict[str, Any] = field(default_factory=dict)  # without those that the inputs imply, such as T and N
+    defaulted: list[str] = field(default_factory=list)  # the attributes that are at TensorFlow's default
+
+
+@dataclass
+class Graph:
+    """Nodes are in running order. A tensor that could not be captured, such as a string, is not in `tensors`."""
+
+    nodes: list[Node] = field(default_factory=list)
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)  # the model's name for it, to tensor name
+    outputs: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what capture had to assume
+    files: dict[str, str] = field(default_factory=dict)  # tensor name to zip member; equal arrays share one
+    model: str = ""
+    format: int = FORMAT
+
+
+class Pack:
+    """An open pack. Arrays are read when asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.Lock()
+        try:
+            self._zip = zipfile.ZipFile(path)
+            index = self._zip.read(_INDEX)
+            version = msgspec.json.decode(index)["format"]
+            if version > FORMAT:
+                raise KregError(f"{path}: pack format {version} is newer than this kreg reads; upgrade kreg")
+            self.graph = msgspec.json.decode(index, type=Graph)
+        except (*_DAMAGE, msgspec.MsgspecError) as error:
+            raise KregError(f"{path}: not a readable pack ({error}); capture the model again") from None
+
+    def array(self, name: str) -> Array:
+        tensor = self.graph.tensors[name]
+        try:
+            dtype = numpy_dtype(tensor.dtype)
+            member = self._zip.getinfo(self.graph.files[name])
+            if member.file_size != math.prod(tensor.shape) * dtype.itemsize:
+                raise ValueError("its size does not match its shape")
+            with self._lock:
+                return np.frombuffer(self._zip.read(member), dtype).reshape(tensor.shape)
+        except _DAMAGE as error:
+            raise KregError(f"{self.path}: tensor {name} is damaged ({error}); capture the model again") from None
+
+
+def is_pack(path: Path) -> bool:
+    if path.suffix == ".pack":
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _INDEX in archive.namelist()
+    except _DAMAGE:
+        return False
+
+
+class PackWriter:
+    """Streams arrays to disk. Fill in `graph` inside the `with` block; the file appears only if it ends well."""
+
+    def __init__(self, path: Path, compress: bool = False) -> None:
+        self.graph = Graph()
+        self._path = path
+        self._partial = path.with_name(f".{path.name}.{np.random.default_rng().integers(1 << 40):x}.part")
+        self._method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+        self._members: set[str] = set()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._zip = zipfile.ZipFile(self._partial, "w")
+
+    def add(self, name: str, array: Array, const: bool = False, quant: Quant | None = None) -> None:
+        data = array.tobytes()
+        member = hashlib.sha256(data).hexdigest()[:24]
+        if member not in self._members:
+            self._members.add(member)
+            self._zip.writestr(zipfile.ZipInfo(member), data, self._method)
+        self.graph.tensors[name] = Tensor(array.shape, array.dtype.name, const, quant)
+        self.graph.files[name] = member
+
+    def __enter__(self) -> "PackWriter":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            with self._zip:
+                self._zip.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(self.graph), zipfile.ZIP_DEFLATED)
+            if error is None:
+                self._partial.replace(self._path)
+        finally:
+            self._partial.unlink(missing_ok=True)

@@ -1,0 +1,147 @@
+"""Plans for Mako templates. docs/templates.md describes what a template can use."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mako import exceptions
+from mako.lookup import TemplateCollection
+from mako.template import Template
+
+from kreg.codegen import ctext
+from kreg.codegen.accessors import Accessor
+from kreg.codegen.builder import PlanBuilder
+from kreg.codegen.expressions import Epilogue, apply_expr
+from kreg.codegen.raw import expand_includes
+from kreg.core.errors import BuildError
+from kreg.core.expr import cdiv, round_up
+from kreg.core.files import read_text
+from kreg.core.plan import Program, Role, Scalar
+from kreg.core.problem import Config, Tensor
+from kreg.registry import Kernel
+from kreg.registry.hooks import find_file, load_module
+
+_FUNCTIONS = {
+    function.__name__: function
+    for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
+}
+
+
+class _Lookup(TemplateCollection):
+    """Finds library files as the registry finds sources. Templates are cached by their text, never by date."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def adjust_uri(self, uri: str, filename: str | None) -> str:
+        beside = Path(filename or "").parent / uri
+        return str(beside if beside.is_file() else find_file(uri.lstrip("/"), self.folder, filename or uri))
+
+    def get_template(self, uri: str, relativeto: str | None = None) -> Template:
+        return _compile(uri, read_text(Path(uri)), self.folder)
+
+
+@lru_cache(maxsize=1024)
+def _compile(path: str, text: str, folder: Path) -> Template:
+    return Template(text, filename=path, uri=path, lookup=_Lookup(folder), strict_undefined=True, enable_loop=False)
+
+
+class Declarations:
+    """A template's `plan`: it declares launches and buffers next to the code that uses them."""
+
+    def __init__(self, builder: PlanBuilder, folder: Path) -> None:
+        self._builder, self._folder = builder, folder
+        self.helpers: dict[str, str] = {}  # C functions that go before the template's own text
+        self.rewrites: list[tuple[str, str]] = []
+        problem = builder.problem
+        self.tensors = {
+            name: Accessor(name, tensor, name in problem.outputs, self.helpers)
+            for name, tensor in problem.tensors.items()
+        }
+        self.outputs = [self.tensors[name] for name in problem.outputs]
+        self._epilogue = Epilogue(builder, self.tensors, self.helpers) if problem.epilogue else None
+        self.outputs[0].finisher = self._epilogue
+
+    def kernel(
+        self,
+        entry: str,
+        *tensors: Accessor,
+        items: Sequence[int],
+        local: Sequence[int] | None = None,
+        once: bool = False,
+        **scalars: int | float,
+    ) -> str:
+        """Declares a launch and returns its kernel's signature. Other keywords are run-time arguments."""
+        passed = {tensor.ptr: tensor for tensor in tensors}
+        if self._epilogue and self.outputs[0] in tensors:
+            passed |= self._epilogue.operands
+        values = [Scalar("float32" if isinstance(value, float) else "int32", value) for value in scalars.values()]
+        self._builder.add_launch(entry, [*passed, *values], items, local, once)
+        parameters = [tensor.parameter for tensor in passed.values()]
+        parameters += [f"{'float' if isinstance(value, float) else 'int'} {name}" for name, value in scalars.items()]
+        size = ", ".join(map(str, [*local, 1, 1][:3])) if local else ""
+        attribute = f"__attribute__((reqd_work_group_size({size})))\n" if size else ""
+        return f"{attribute}__kernel void {entry}({', '.join(parameters)})"
+
+    def scratch(self, name: str, size: int, dtype: str = "float32") -> Accessor:
+        """Memory whose contents last for one call."""
+        return self._buffer(name, "scratch", size, dtype)
+
+    def packed(self, name: str, size: int, dtype: str = "float32") -> Accessor:
+        """Memory that a launch marked `once` fills from constant inputs."""
+        return self._buffer(name, "packed", size, dtype)
+
+    def _buffer(self, name: str, role: Role, size: int, dtype: str) -> Accessor:
+        self._builder.add_buffer(name, role, dtype, size)
+        return Accessor(name, Tensor((size,), dtype), True, self.helpers)
+
+    def rewrite(self, old: str, new: str) -> None:
+        """Replaces text in the built binary before it is loaded."""
+        if (old, new) not in self.rewrites:
+            self.rewrites.append((old, new))
+
+    def module(self, name: str) -> ModuleType:
+        """Imports a Python file, found as the registry finds sources."""
+        return load_module(find_file(name, self._folder, self._builder.where))
+
+    def expr(self, operands: Sequence[str], width: int = 1) -> str:
+        """The op's `expr`, applied to one C expression for each input."""
+        problem = self._builder.problem
+        op = self._builder.registry.op_of(problem)
+        dtypes = [problem.inputs[name].dtype for name in op.inputs]
+        return apply_expr(self.helpers, op, problem.attrs, dtypes, self.outputs[0].dtype, operands, width)
+
+
+def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
+    render(builder, kernel.path, kernel.folder, config, kernel.table.options)
+
+
+def render(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, Any], options: tuple = ()) -> None:
+    plan = Declarations(builder, folder)
+    op = builder.registry.op_of(builder.problem)
+    tensors = op.group(plan.tensors)
+    inputs = [tensors[name] for name in op.inputs]
+    names = _FUNCTIONS | {"plan": plan, "kernel": plan.kernel, "inputs": inputs}
+    try:
+        body = _Lookup(folder).get_template(str(path)).render(**names | builder.scope | tensors | dict(config))
+    except Exception as error:
+        raise BuildError(f"{_place(path)}: {type(error).__name__}: {error}") from error
+    source = ctext.tidy(_with_helpers(body, list(plan.helpers.values())))
+    builder.add_program(Program(expand_includes(source, path, folder), options, tuple(plan.rewrites)))
+
+
+def _with_helpers(body: str, helpers: list[str]) -> str:
+    """Puts the helpers after the header comment."""
+    lines = body.strip().splitlines()
+    start = next((index for index, line in enumerate(lines) if not line.startswith("//")), len(lines))
+    return "\n\n".join(["\n".join(lines[:start]), *helpers, "\n".join(lines[start:])])
+
+
+def _place(path: Path) -> str:
+    """The template line that raised the exception being handled."""
+    trace = exceptions.RichTraceback()
+    places = [f"{record[4]}:{record[5]}" for record in trace.records if record[4]]
+    return places[-1] if places else str(path)

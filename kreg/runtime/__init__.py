@@ -1,0 +1,1 @@
+"""Devices, programs, buffers and timing. The only layer that imports pyopencl."""

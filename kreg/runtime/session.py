@@ -1,0 +1,130 @@
+"""A context and queue on one device, with its built programs."""
+
+import warnings
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kreg.core.case import Array
+from kreg.core.device import Device
+from kreg.core.digest import digest
+from kreg.core.dtypes import numpy_dtype
+from kreg.core.errors import BuildError, KregError
+from kreg.core.plan import Plan, Program
+from kreg.core.problem import Shape
+from kreg.runtime.drivers import cl, describe, handles
+from kreg.store.blobs import BlobCache
+
+DriverError = cl.Error
+_PROGRAMS_KEPT = 64
+
+
+@dataclass
+class Built:
+    key: str
+    handle: Any
+    saved: bool
+
+
+class Session:
+    def __init__(self, queue: Any) -> None:
+        # Intel's runtime invalidates a context whose last handle is dropped, even while a queue uses it.
+        self.queue, self.context = queue, queue.context
+        self.device = describe(queue.device)
+        self.compiled = 0  # programs built from source so far
+        # PoCL finishes compiling a kernel at its first launch.
+        self.compiles_lazily = self.device.platform == "Portable Computing Language"
+        self._binaries = BlobCache("binaries")
+        self._programs: OrderedDict[str, Built] = OrderedDict()
+
+    @staticmethod
+    def open(device: Device) -> "Session":
+        if device not in handles():
+            raise KregError(f"the device {device} is no longer there")
+        context = cl.Context([handles()[device]])
+        return Session(cl.CommandQueue(context))
+
+    def build(self, plan: Plan) -> list[Built]:
+        """The plan's programs: from memory, from the binary cache, or from source."""
+        built = []
+        for index, program in enumerate(plan.programs):
+            groups = [launch.local for launch in plan.launches if launch.program == index]
+            key = digest(program, groups, self.device.name, self.device.platform, self.device.driver)
+            if key not in self._programs:
+                self._programs[key] = self._load(key, program) or Built(key, self._compile(program), False)
+                if len(self._programs) > _PROGRAMS_KEPT:
+                    self._programs.popitem(last=False)
+            self._programs.move_to_end(key)
+            built.append(self._programs[key])
+        return built
+
+    def save(self, built: Built) -> None:
+        """Call after the first launch, when the binary is complete."""
+        if not built.saved:
+            built.saved = True
+            self._binaries.put(built.key, _binary(built.handle))
+
+    def _load(self, key: str, program: Program) -> Built | None:
+        if binary := self._binaries.get(key):
+            try:
+                return Built(key, self._link(program, [self.queue.device], [binary]), True)
+            except BuildError:
+                self._binaries.discard(key)
+        return None
+
+    def _compile(self, program: Program) -> Any:
+        self.compiled += 1
+        handle = self._link(program, program.source)
+        if not program.rewrites:
+            return handle
+        binary = _binary(handle)
+        for old, new in program.rewrites:
+            if old.encode() not in binary:
+                raise BuildError(f'this driver\'s binary has no "{old}" to rewrite')
+            binary = binary.replace(old.encode(), new.encode())
+        return self._link(program, [self.queue.device], [binary])
+
+    def _link(self, program: Program, *content: Any) -> Any:
+        # The bare class: pyopencl's wrapper adds its own include path, cache and warnings.
+        try:
+            handle = cl._cl._Program(self.context, *content)
+        except cl.Error as error:
+            raise BuildError(str(error)) from None
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                handle._build(options=" ".join(program.options).encode(), devices=[self.queue.device])
+        except cl.Error as error:
+            log = handle.get_build_info(self.queue.device, cl.program_build_info.LOG)
+            raise BuildError(log.strip() or str(error)) from None
+        return handle
+
+    def allocate(self, nbytes: int) -> Any:
+        if nbytes > self.device.max_buffer:
+            limit = self.device.max_buffer
+            raise KregError(f"a buffer of {nbytes:,} bytes is needed, and {self.device} allows {limit:,}")
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 4))
+
+    def upload(self, buffer: Any, array: Array, offset: int = 0) -> None:
+        if array.size:
+            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            cl.enqueue_copy(self.queue, buffer, data, dst_offset=offset)
+
+    def download(self, buffer: Any, dtype: str, shape: Shape, offset: int = 0) -> Array:
+        array = np.empty(shape, numpy_dtype(dtype))
+        if array.size:
+            cl.enqueue_copy(self.queue, array.reshape(-1).view(np.uint8), buffer, src_offset=offset)
+        return array
+
+    def fill(self, buffer: Any, word: int, offset: int, nbytes: int) -> None:
+        """Repeats a 32-bit word; `offset` and `nbytes` are multiples of 4."""
+        cl.enqueue_fill_buffer(self.queue, buffer, np.uint32(word), offset, nbytes)
+
+    def finish(self) -> None:
+        self.queue.finish()
+
+
+def _binary(handle: Any) -> bytes:
+    return bytes(handle.get_info(cl.program_info.BINARIES)[0])

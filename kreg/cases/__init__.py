@@ -1,0 +1,1 @@
+"""Where test and tuning cases come from: models, shape tables and edge-case rules."""

@@ -1,0 +1,104 @@
+"""Cases from a pack's nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kreg.cases.references import name_results, stored_as
+from kreg.core.case import Arrays, Case
+from kreg.core.dtypes import PRECISIONS, numpy_dtype
+from kreg.core.errors import KregError, Unsupported
+from kreg.core.problem import Problem
+from kreg.registry import Registry
+from kreg.store.pack import Node, Pack
+
+
+@dataclass(frozen=True)
+class BoundNode:
+    """A node in the registry's terms. `inputs` and `outputs` map kernel names to the pack's tensor names."""
+
+    node: Node
+    problem: Problem
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Uncovered:
+    op: str
+    count: int
+    reason: str
+
+
+def _names(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32") -> BoundNode:
+    """Raises KregError, with the reason, if the registry does not cover the node."""
+    tensors = pack.graph.tensors
+    used = [name for value in node.inputs.values() for name in _names(value)]
+    quantized = any(tensors[name].quant for name in (*used, *node.outputs) if name in tensors)
+    op = registry.op(node.op, quantized)
+    outputs = name_results(op, node.outputs)
+    if missing := [name for name in (*used, *outputs.values()) if name not in tensors]:
+        raise Unsupported(f"the tensor {missing[0]} could not be captured")
+    attrs = {name: value for name, value in node.attrs.items() if name in op.attrs or name not in node.defaulted}
+    attrs |= {name: pack.array(str(node.inputs[arg])) for name, arg in op.table.params.items() if arg in node.inputs}
+    given = {arg: value for arg, value in node.inputs.items() if arg not in op.table.params.values()}
+    names: dict[str, Any]
+    if set(given) <= set(op.inputs.values()):
+        names = {name: given[arg] for name, arg in op.inputs.items() if arg in given}
+    elif len(given) == len(op.inputs):
+        names = dict(zip(op.inputs, given.values(), strict=True))
+    else:
+        raise Unsupported(f"the entry for {op.name} does not name its inputs {', '.join(given)}")
+    dtype = "float32" if quantized else PRECISIONS[precision]
+
+    def spec(name: str, source: str) -> Any:
+        return tensors[source] if name in op.table.input_dtypes else stored_as(tensors[source], dtype)
+
+    specs = {
+        name: [spec(name, item) for item in value] if name in op.table.lists else spec(name, value)
+        for name, value in names.items()
+    }
+    results = {name: replace(spec(name, source), const=False) for name, source in outputs.items()}
+    quant = next(iter(results.values())).quant
+    problem = registry.problem(op.name, specs, attrs, outputs=results, output_quant=quant, tf32=precision == "tf32")
+    for name, tensor in problem.outputs.items():
+        if name not in results or tensor.shape != results[name].shape:
+            raise KregError(f"{op.where}.shape: gives {tensor} for {name}; the model has {results.get(name)}")
+    return BoundNode(node, problem, op.flatten(names), {name: outputs[name] for name in problem.outputs})
+
+
+def node_case(pack: Pack, bound: BoundNode) -> Case:
+    specs = bound.problem.inputs
+
+    def inputs() -> Arrays:
+        with np.errstate(over="ignore"):
+            return {k: pack.array(v).astype(numpy_dtype(specs[k].dtype), copy=False) for k, v in bound.inputs.items()}
+
+    def outputs() -> Arrays:
+        return {name: pack.array(source) for name, source in bound.outputs.items()}
+
+    # The framework's outputs say nothing exact about inputs that were rounded to another type.
+    unchanged = all(specs[name].dtype == pack.graph.tensors[source].dtype for name, source in bound.inputs.items())
+    return Case(bound.problem, "captured", inputs, outputs if unchanged else None, source=bound.node.name)
+
+
+def captured_cases(registry: Registry, pack: Pack, precision: str = "fp32") -> tuple[list[Case], list[Uncovered]]:
+    """One case for each distinct problem, and the nodes that the registry does not cover."""
+    cases: dict[Problem, Case] = {}
+    uncovered: dict[tuple[str, str], int] = {}
+    for node in pack.graph.nodes:
+        try:
+            bound = bind_node(registry, pack, node, precision)
+        except Unsupported as error:
+            reason = str(error) if registry.find(node.op) else "the registry has no entry for it"
+            uncovered[node.op, reason] = uncovered.get((node.op, reason), 0) + 1
+            continue
+        case = cases.get(bound.problem) or replace(node_case(pack, bound), count=0)
+        cases[bound.problem] = replace(case, count=case.count + 1)
+    return list(cases.values()), [Uncovered(op, count, reason) for (op, reason), count in uncovered.items()]

@@ -1,0 +1,1 @@
+"""Judges kernels: expected values, error allowances, and checked runs in worker processes."""

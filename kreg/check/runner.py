@@ -1,0 +1,194 @@
+"""Runs jobs in worker processes, so that a crash or a hang is one result and not the end of the run."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from kreg.check import verify
+from kreg.check.verify import Job
+from kreg.core.device import Device
+from kreg.core.errors import BuildError, KregError
+from kreg.core.process import Child, Died, TimedOut
+from kreg.core.trial import Trial
+from kreg.runtime.executable import DoesNotFit
+
+DEFAULT_TIMEOUT = 10.0
+_BUILD_LIMIT = 300.0  # seconds; only a stuck compiler takes this long
+# Checks need no BLAS threads, and idle ones spin.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+class Cancelled(Exception):
+    """The runner was stopped under this job, which therefore has no result."""
+
+
+class Runner(Protocol):
+    """Where jobs run. Up to `slots` threads may call it at once."""
+
+    device: Device
+    slots: int
+
+    def check(self, job: Job) -> Trial: ...
+
+    def measure(self, job: Job, best_us: float | None = None) -> Trial:
+        """Checks, then times with the device to itself. Gives up early on a plan far slower than `best_us`."""
+
+    def compare(self, jobs: Sequence[Job], seconds: float) -> list[Trial]:
+        """Times plans that have passed on one workload, interleaved."""
+
+    def cancel(self) -> None:
+        """Makes the jobs under way raise Cancelled. The runner stays usable."""
+
+    def close(self) -> None: ...
+
+
+class _Turns:
+    """Many may share the device, or one may have it alone. Those waiting to be alone go first."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._sharing = self._waiting = 0
+        self._alone = threading.Lock()
+
+    @contextlib.contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting)
+            self._sharing += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._sharing -= 1
+                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: not self._sharing)
+        try:
+            with self._alone:
+                yield
+        finally:
+            with self._changed:
+                self._waiting -= 1
+                self._changed.notify_all()
+
+
+def default_slots(device: Device) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, 16, device.global_memory >> 30))
+
+
+class LocalRunner:
+    def __init__(self, device: Device, timeout: float = DEFAULT_TIMEOUT, slots: int | None = None) -> None:
+        self.device, self.timeout, self.slots = device, timeout, slots or default_slots(device)
+        self._turns = _Turns()
+        self._lock = threading.Lock()
+        self._idle: list[Child] = []
+        self._busy: set[Child] = set()
+        self._closed = False
+
+    def check(self, job: Job) -> Trial:
+        return self._attempt(lambda worker: [self._verify(worker, job, keep_binary=True)])[0]
+
+    def measure(self, job: Job, best_us: float | None = None) -> Trial:
+        def steps(worker: Child) -> list[Trial]:
+            trial = self._verify(worker, job, keep_binary=False)
+            if not trial.passed:
+                return [trial]
+            with self._turns.alone():
+                timing = worker.call(verify.time_verified, best_us, self.timeout)
+            return [replace(trial, us=timing.us, spread=timing.spread)]
+
+        return self._attempt(steps)[0]
+
+    def compare(self, jobs: Sequence[Job], seconds: float) -> list[Trial]:
+        def steps(worker: Child) -> list[Trial]:
+            with self._host_work():
+                for job in jobs:
+                    worker.call(verify.build, job.plan, limit=_BUILD_LIMIT)
+            with self._turns.alone():
+                timings = worker.call(verify.time_together, jobs, seconds, self.timeout, limit=_BUILD_LIMIT)
+            return [Trial("pass", us=timing.us, spread=timing.spread) for timing in timings]
+
+        trials = self._attempt(steps)
+        return trials if len(trials) == len(jobs) else trials * len(jobs)
+
+    def _host_work(self) -> contextlib.AbstractContextManager[None]:
+        # Compiling disturbs timings only where the device is the host's own processor.
+        return self._turns.shared() if self.device.kind == "cpu" else contextlib.nullcontext()
+
+    def _verify(self, worker: Child, job: Job, keep_binary: bool) -> Trial:
+        with self._host_work():
+            try:
+                compiled = worker.call(verify.build, job.plan, limit=_BUILD_LIMIT)
+            except (Died, TimedOut) as error:
+                raise BuildError(f"the compiler failed: {error}") from None
+        with self._turns.shared():
+            trial = worker.call(verify.verify, job, self.timeout, keep_binary, limit=_BUILD_LIMIT)
+        return replace(trial, compiled=compiled)
+
+    def _attempt(self, steps: Callable[[Child], list[Trial]]) -> list[Trial]:
+        worker = self._take()
+        try:
+            trials = steps(worker)
+        except BuildError as error:
+            trials = [Trial("build-error", f"build error: {error}")]
+        except DoesNotFit as error:
+            trials = [Trial("skip", str(error))]
+        except TimedOut as error:
+            trials = [Trial("timeout", f"timeout: {error}; does it hang?")]
+        except Died as error:
+            trials = [Trial("crash", f"crash: {error}")]
+        except RuntimeError as error:
+            trials = [Trial("crash", f"crash: {str(error).strip().splitlines()[-1]}")]
+        except KregError as error:
+            trials = [Trial("skip", str(error))]
+        # A kernel that went wrong may have damaged its process in ways that no check saw.
+        self._give_back(worker, keep=trials[0].status in ("pass", "skip", "build-error") and worker.alive)
+        return trials
+
+    def _take(self) -> Child:
+        with self._lock:
+            if self._closed:
+                raise Cancelled
+            fresh = not self._idle
+            worker = Child(_ENVIRONMENT) if fresh else self._idle.pop()
+            self._busy.add(worker)
+        if fresh:
+            try:
+                with self._host_work():
+                    worker.call(verify.start, self.device, limit=_BUILD_LIMIT)
+            except (KregError, RuntimeError) as error:
+                self._give_back(worker, keep=False)
+                raise KregError(f"a worker could not open {self.device}: {error}") from None
+        return worker
+
+    def _give_back(self, worker: Child, keep: bool) -> None:
+        with self._lock:
+            cancelled = worker not in self._busy
+            self._busy.discard(worker)
+            if keep and not cancelled:
+                self._idle.append(worker)
+                return
+        worker.close()
+        if cancelled:
+            raise Cancelled
+
+    def cancel(self) -> None:
+        with self._lock:
+            busy, self._busy = self._busy, set()
+        for worker in busy:
+            worker.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, idle, self._idle = True, self._idle, []
+        self.cancel()
+        for worker in idle:
+            worker.close()

@@ -1,0 +1,1 @@
+"""Searches configurations, and remembers and reuses the winners."""

@@ -1,0 +1,119 @@
+"""Picks the best known kernel and configuration for a problem."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from kreg.codegen import lower
+from kreg.core.device import Device
+from kreg.core.errors import KregError, Unsupported
+from kreg.core.plan import Plan
+from kreg.core.problem import Config, Problem
+from kreg.registry import Kernel, Registry
+from kreg.store.results import Results, Winner
+from kreg.tune.defaults import shipped_tiers
+
+Basis = Literal["tuned", "borrowed", "shipped", "first", "given"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    kernel: Kernel
+    config: Config
+    plan: Plan
+    basis: Basis
+
+
+def distance(a: Problem, b: Problem) -> float:
+    """How unlike two problems of one op are: summed log ratios of their extents, plus a step for each difference."""
+    total = 2.0 * sum(a.attrs.get(name) != value for name, value in b.attrs.items())
+    total += 0.25 * (a.epilogue != b.epilogue) + 20.0 * (a.precision != b.precision)
+    theirs = b.tensors
+    for name, tensor in a.tensors.items():
+        if other := theirs.get(name):
+            same_rank = tensor.rank == other.rank
+            extents = zip(tensor.shape, other.shape, strict=True) if same_rank else [(tensor.size, other.size)]
+            total += sum(abs(math.log2(max(x, 1) / max(y, 1))) for x, y in extents)
+            total += (not same_rank) + (tensor.const != other.const) + 20.0 * (tensor.dtype != other.dtype)
+    return total
+
+
+def nearest(problem: Problem, winners: Iterable[Winner]) -> list[Winner]:
+    """Nearest first; among one problem's winners, the best kernel's first."""
+    return sorted(winners, key=lambda winner: (distance(problem, winner.problem), not winner.best, winner.us))
+
+
+class Selector:
+    """Looks at this problem's winner, the nearest winner, shipped defaults, then each tunable's first value."""
+
+    def __init__(self, registry: Registry, device: Device, results: Results | None = None) -> None:
+        self.registry, self.device, self.results = registry, device, results
+        self._winners: dict[str, list[Winner]] = {}
+        self._current: dict[tuple[str, str], bool] = {}
+
+    def choose(self, problem: Problem, kernel: Kernel | str = "*", config: Config | None = None) -> Choice:
+        """`kernel` is one kernel, or a glob over their names."""
+        if isinstance(kernel, Kernel) and config is not None:
+            return self._choice(problem, kernel, config, "given")
+        return self._choice(problem, *next(self.options(problem, kernel)))
+
+    def untuned(self, problem: Problem, pattern: str = "*") -> Choice:
+        """What a machine without stored winners would run."""
+        return Selector(self.registry, self.device).choose(problem, pattern)
+
+    def options(self, problem: Problem, kernel: Kernel | str = "*") -> Iterator[tuple[Kernel, Config, Basis]]:
+        """Legal choices, most promising first."""
+        if isinstance(kernel, Kernel):
+            legal = preferred = [kernel]
+        else:
+            legal = self.registry.applicable(problem, self.device, kernel)
+            preferred = self.registry.preferred(problem, self.device, kernel)
+        if not legal:
+            raise self._no_kernel(problem)
+        scope = self.registry.scope(problem, self.device)
+        by_name = {kernel.name: kernel for kernel in legal}
+        for winner in nearest(problem, self.winners(problem.op)):
+            found, exact = by_name.get(winner.kernel), winner.problem == problem
+            if found and (exact or winner.problem.precision == problem.precision):
+                space = found.space(scope) if exact else found.search_space(scope)
+                if space.allows(winner.config) and self.is_current(winner):
+                    yield found, winner.config, "tuned" if exact else "borrowed"
+        spaces = {kernel.name: kernel.search_space(scope) for kernel in preferred}
+        for tier in shipped_tiers(self.device, problem.op):
+            alike = (w for w in tier if w.kernel in spaces and w.problem.precision == problem.precision)
+            for winner in nearest(problem, alike):
+                if spaces[winner.kernel].allows(winner.config):
+                    yield by_name[winner.kernel], winner.config, "shipped"
+        for found in preferred:
+            if (first := spaces[found.name].first()) is not None:
+                yield found, first, "first"
+
+    def winners(self, op: str) -> list[Winner]:
+        if op not in self._winners:
+            self._winners[op] = self.results.winners(self.device, op) if self.results else []
+        return self._winners[op]
+
+    def forget(self) -> None:
+        """Makes the next choice read the stored winners again."""
+        self._winners = {}
+
+    def is_current(self, winner: Winner) -> bool:
+        """Whether the winner's kernel still gives the plan that was measured."""
+        key = (winner.problem.key, winner.plan)
+        if key not in self._current:
+            kernel = self.registry.kernel(winner.problem.op, winner.kernel)
+            try:
+                plan = lower(self.registry, kernel, winner.problem, winner.config, self.device) if kernel else None
+            except KregError:
+                plan = None
+            self._current[key] = plan is not None and plan.key == winner.plan
+        return self._current[key]
+
+    def _choice(self, problem: Problem, kernel: Kernel, config: Config, basis: Basis) -> Choice:
+        return Choice(kernel, config, lower(self.registry, kernel, problem, config, self.device), basis)
+
+    def _no_kernel(self, problem: Problem) -> Unsupported:
+        kernels = self.registry.kernels(problem.op)
+        causes = [f"{k.name}: {self.registry.refusal(k, problem, self.device) or 'not selected'}" for k in kernels]
+        return Unsupported(f"no kernel of {problem.op} applies to {problem.label} ({'; '.join(causes) or 'none'})")

@@ -1,0 +1,131 @@
+"""The state of the search on one problem, across its kernels."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kreg.check.expected import Workload
+from kreg.core.case import Case
+from kreg.core.plan import Plan
+from kreg.core.problem import Config
+from kreg.core.shared import Shared
+from kreg.core.trial import Trial
+from kreg.registry import Kernel
+from kreg.registry.space import Space
+from kreg.tune.search import Search
+
+
+def _frozen(config: Config) -> frozenset[tuple[str, object]]:
+    return frozenset(config.items())
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kernel: Kernel
+    config: Config
+    plan: Plan | None  # None if its source could not be generated
+    trial: Trial
+
+    @property
+    def us(self) -> float:
+        return self.trial.us if self.trial.passed and self.trial.us is not None else math.inf
+
+
+class Arm:
+    """One kernel's search."""
+
+    def __init__(self, kernel: Kernel, space: Space, make_search: Callable[[list[Config]], Search]) -> None:
+        self.kernel, self.space, self._make_search = kernel, space, make_search
+        self.hints: list[Config] = []  # tried before the strategy is asked
+        self.best: Candidate | None = None
+        self.limit = math.inf
+        self.exhausted = False
+        self._claimed: set[frozenset[tuple[str, object]]] = set()
+        self._untold: list[tuple[Config, float | None]] = []
+
+    @property
+    def started(self) -> int:
+        return len(self._claimed)
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        return list(self.space.configs())
+
+    @cached_property
+    def _search(self) -> tuple[Search, dict[frozenset[tuple[str, object]], int]]:
+        return self._make_search(self.configs), {_frozen(config): index for index, config in enumerate(self.configs)}
+
+    def claim(self, config: Config) -> bool:
+        """False if the configuration has been tried, or is being tried."""
+        fresh = _frozen(config) not in self._claimed
+        self._claimed.add(_frozen(config))
+        return fresh
+
+    def propose(self, borrowed: Iterable[Config] = ()) -> Config | None:
+        while self.hints:
+            if self.claim(config := self.hints.pop(0)):
+                return config
+        for config in borrowed:
+            if self.space.allows(config) and self.claim(config):
+                return config
+        search, indices = self._search
+        while self._untold:
+            config, us = self._untold.pop()
+            if _frozen(config) in indices:
+                search.tell(indices[_frozen(config)], us)
+        while (index := search.ask()) is not None:
+            if self.claim(self.configs[index]):
+                return self.configs[index]
+        self.exhausted = True
+        return None
+
+    def record(self, candidate: Candidate) -> None:
+        self._untold.append((candidate.config, candidate.us if candidate.us < math.inf else None))
+        if candidate.us < (self.best.us if self.best else math.inf):
+            self.best = candidate
+
+
+@dataclass
+class Study:
+    case: Case
+    arms: list[Arm]
+    workload: Shared[Workload] | None = None
+    candidates: list[Candidate] = field(default_factory=list)  # one for each distinct plan
+    by_plan: dict[str, Candidate | None] = field(default_factory=dict)  # None while it is being measured
+    started: int = 0
+    reused: int = 0  # trials that an earlier run had finished
+    default_plan: str = ""  # what would run untuned
+    default_us: float | None = None
+    winner: Candidate | None = None
+
+    @property
+    def best_us(self) -> float:
+        return min((arm.best.us for arm in self.arms if arm.best), default=math.inf)
+
+    @property
+    def open_arms(self) -> list[Arm]:
+        return [arm for arm in self.arms if not arm.exhausted and arm.started < arm.limit]
+
+    def next_arm(self) -> Arm:
+        """Each kernel gets a first try; after that, trials go mostly to those near the lead."""
+
+        def claim(arm: Arm) -> float:
+            closeness = self.best_us / arm.best.us if arm.best else 0.7
+            return max(closeness**4, 0.03) / arm.started if arm.started else math.inf
+
+        return max(self.open_arms, key=claim)
+
+    def record(self, candidate: Candidate) -> None:
+        self.candidates.append(candidate)
+        if candidate.plan:
+            self.by_plan[candidate.plan.key] = candidate
+            if candidate.plan.key == self.default_plan and candidate.trial.passed:
+                self.default_us = candidate.us
+        for arm in self.arms:
+            if arm.kernel is candidate.kernel:
+                arm.record(candidate)
+
+    @property
+    def rejected(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if not candidate.trial.passed]

@@ -1,0 +1,256 @@
+"""Spends one budget across problems and kernels, and stores the winners."""
+
+import contextlib
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+
+from threadpoolctl import threadpool_limits
+
+from kreg.check.expected import Tolerance, prepare
+from kreg.check.runner import Cancelled, Runner
+from kreg.check.verify import Job
+from kreg.codegen import lower
+from kreg.core.case import Case
+from kreg.core.errors import KregError
+from kreg.core.plan import Plan
+from kreg.core.problem import Config
+from kreg.core.shared import Shared
+from kreg.core.trial import Trial
+from kreg.registry import Kernel, Registry
+from kreg.store.results import Results, StoredTrial, Winner
+from kreg.tune.search import STRATEGIES
+from kreg.tune.selection import Selector, distance, nearest
+from kreg.tune.study import Arm, Candidate, Study
+
+SMALL_SPACE = 256  # with no budget or trial limit, up to this many configurations are all tried
+TRIALS_IN_LARGE_SPACE = 32  # and otherwise this many for each kernel
+_FINALISTS = 3
+_FINAL_SECONDS = 0.1  # of interleaved timing, for each problem
+_HINTS = 2  # from each source of earlier winners
+
+
+@dataclass(frozen=True)
+class Limits:
+    deadline: float | None = None  # on time.monotonic()
+    trials: int | None = None  # for each problem
+    strategy: str = "model"
+    seed: int = 0
+
+
+class Tuner:
+    def __init__(
+        self,
+        registry: Registry,
+        runner: Runner,
+        results: Results,
+        limits: Limits,
+        on_trial: Callable[[Study, Candidate], None] = lambda study, candidate: None,
+    ) -> None:
+        self.registry, self.runner, self.results, self.limits = registry, runner, results, limits
+        self.device, self.on_trial = runner.device, on_trial
+        self.selector = Selector(registry, self.device, results)
+        self.studies: list[Study] = []
+        self._lock = threading.Lock()
+        self._preparing: dict[int, threading.Lock] = {}
+        self._stop = threading.Event()
+
+    def tune(self, cases: Sequence[Case], pattern: str = "*") -> list[Study]:
+        """One study for each case. A study that the budget never reached, or where nothing passed, has no winner."""
+        self.studies = [self._study(case, pattern) for case in cases]
+        self._stop.clear()
+        # Idle BLAS threads spin, which would disturb timings on a CPU device.
+        with threadpool_limits(1), self._threads() as pool:
+            searching = [pool.submit(self._search) for _ in range(self.runner.slots)]
+            wait(searching, self._time_for_search(), FIRST_EXCEPTION)
+            self._stop.set()
+            grace = None if self.limits.deadline is None else max(min(self._time_left() / 3, 2.0), 0.0)
+            while wait(searching, grace, FIRST_EXCEPTION).not_done:
+                self.runner.cancel()
+                grace = 0.05
+            for future in searching:
+                future.result()
+            by_weight = sorted(self.studies, key=lambda study: -study.best_us * study.case.count)
+            list(pool.map(self._conclude, by_weight))
+        return self.studies
+
+    @contextlib.contextmanager
+    def _threads(self) -> Iterator[ThreadPoolExecutor]:
+        pool = ThreadPoolExecutor(self.runner.slots)
+        try:
+            yield pool
+        finally:
+            self._stop.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+            self.runner.cancel()
+
+    def _time_left(self) -> float:
+        return math.inf if self.limits.deadline is None else self.limits.deadline - time.monotonic()
+
+    def _time_for_search(self) -> float | None:
+        if self.limits.deadline is None:
+            return None
+        left = self._time_left()
+        return max(left - min(left / 4, 1 + 4 * _FINAL_SECONDS * len(self.studies)), 0)
+
+    def _study(self, case: Case, pattern: str) -> Study:
+        problem, limits = case.problem, self.limits
+        scope = self.registry.scope(problem, self.device)
+        strategy = STRATEGIES[limits.strategy]
+        arms = [
+            Arm(kernel, kernel.search_space(scope), lambda configs: strategy(configs, limits.seed))
+            for kernel in self.registry.preferred(problem, self.device, pattern)
+        ]
+        study = Study(case, arms)
+        self._preparing[id(study)] = threading.Lock()
+        unbounded = limits.deadline is None and limits.trials is None and limits.strategy != "exhaustive"
+        if unbounded and sum(len(arm.configs) for arm in arms) > SMALL_SPACE:
+            for arm in arms:
+                arm.limit = TRIALS_IN_LARGE_SPACE
+        untuned = Selector(self.registry, self.device)
+        with contextlib.suppress(KregError):
+            default = untuned.choose(problem, pattern)
+            study.default_plan = default.plan.key
+            arms.sort(key=lambda arm: arm.kernel is not default.kernel)
+        elsewhere = nearest(problem, self.results.winners(None, problem.op))
+        for arm in arms:
+            shipped = (config for _, config, _ in untuned.options(problem, arm.kernel))
+            stored = (w.config for w in elsewhere if w.kernel == arm.kernel.name and arm.space.allows(w.config))
+            arm.hints = [*itertools.islice(shipped, _HINTS), *itertools.islice(stored, _HINTS)]
+        return study
+
+    def _open(self, study: Study) -> None:
+        """Computes the reference, and takes over the trials of earlier runs whose plans are unchanged."""
+        with self._preparing[id(study)]:
+            if study.workload:
+                return
+            arms = {arm.kernel.name: arm for arm in study.arms}
+            scope = self.registry.scope(study.case.problem, self.device)
+            for stored in self.results.trials(self.device, study.case.problem):
+                arm = arms.get(stored.kernel)
+                if not arm or not arm.kernel.space(scope).allows(stored.config):
+                    continue
+                with contextlib.suppress(KregError):
+                    plan = lower(self.registry, arm.kernel, study.case.problem, stored.config, self.device)
+                    with self._lock:
+                        if plan.key == stored.plan and plan.key not in study.by_plan:
+                            arm.claim(stored.config)
+                            study.record(Candidate(arm.kernel, stored.config, plan, stored.trial))
+                            study.reused += 1
+                            study.started += 1
+            study.workload = Shared(prepare(self.registry, study.case))
+
+    def _search(self) -> None:
+        with contextlib.suppress(Cancelled):
+            while not self._stop.is_set() and (study := self._next_study()):
+                self._open(study)
+                with self._lock:
+                    proposal = self._propose(study)
+                if proposal and not self._stop.is_set():
+                    self._try(study, *proposal)
+
+    def _next_study(self) -> Study | None:
+        """Every problem gets a trial; after that they go where the time is, with diminishing returns."""
+
+        def claim(study: Study) -> tuple[bool, float]:
+            weight = math.sqrt(study.case.count * study.best_us) if study.best_us < math.inf else usual
+            return study.started == 0, weight / (1 + study.started)
+
+        with self._lock:
+            limit = self.limits.trials or math.inf
+            usual = min((math.sqrt(s.best_us) for s in self.studies if s.best_us < math.inf), default=1.0)
+            study = max((s for s in self.studies if s.open_arms and s.started < limit), key=claim, default=None)
+            if study:
+                study.started += 1
+            return study
+
+    def _propose(self, study: Study) -> tuple[Arm, Config] | None:
+        while study.open_arms and study.started <= (self.limits.trials or math.inf):
+            arm = study.next_arm()
+            if (config := arm.propose(self._borrowed(study, arm) if arm.started % 3 == 1 else ())) is not None:
+                return arm, config
+        study.started -= 1
+        return None
+
+    def _borrowed(self, study: Study, arm: Arm) -> Iterator[Config]:
+        """What is winning on the most similar problems of this run."""
+        leaders = [
+            (distance(study.case.problem, other.case.problem), theirs.best.config)
+            for other in self.studies
+            for theirs in other.arms
+            if theirs.kernel is arm.kernel and theirs.best and other is not study
+        ]
+        return (config for _, config in sorted(leaders, key=lambda leader: leader[0])[:6])
+
+    def _job(self, study: Study, kernel: Kernel, plan: Plan) -> Job:
+        assert study.workload
+        return Job(plan, study.workload, Tolerance.of(self.registry.op_of(study.case.problem), kernel))
+
+    def _try(self, study: Study, arm: Arm, config: Config) -> None:
+        problem, kernel = study.case.problem, arm.kernel
+        try:
+            plan = lower(self.registry, kernel, problem, config, self.device)
+        except KregError as error:
+            candidate = Candidate(kernel, config, None, Trial("build-error", f"build error: {error}"))
+        else:
+            with self._lock:
+                if plan.key in study.by_plan:
+                    study.started -= 1
+                    if twin := study.by_plan[plan.key]:
+                        arm.record(replace(twin, kernel=kernel, config=config))
+                    return
+                study.by_plan[plan.key] = None
+            best_us = study.best_us if study.best_us < math.inf else None
+            candidate = Candidate(kernel, config, plan, self.runner.measure(self._job(study, kernel, plan), best_us))
+            self.results.add_trial(self.device, problem, StoredTrial(kernel.name, config, plan.key, candidate.trial))
+        with self._lock:
+            study.record(candidate)
+            self.on_trial(study, candidate)
+
+    def _conclude(self, study: Study) -> None:
+        """Re-times the leaders against the stored winner and the untuned choice, and stores the outcome."""
+        problem = study.case.problem
+        for candidate in study.rejected:
+            if candidate.plan:
+                self.results.drop_winner(self.device, problem, candidate.plan.key)
+        passed = sorted((c for c in study.candidates if c.trial.passed), key=lambda candidate: candidate.us)
+        if not passed:
+            return
+        incumbent = self._incumbent(study)
+        default = study.by_plan.get(study.default_plan)
+        entrants = [*passed[:_FINALISTS], incumbent, default if default and default.us < 3 * passed[0].us else None]
+        finalists = list({c.plan.key: c for c in reversed(entrants) if c and c.plan}.values())
+        if len(finalists) > 1 and self._time_left() > _FINAL_SECONDS * 3 + sum(c.us for c in finalists) * 5e-6:
+            jobs = [self._job(study, c.kernel, c.plan) for c in finalists if c.plan]
+            trials = self.runner.compare(jobs, _FINAL_SECONDS)
+            if all(trial.passed for trial in trials):
+                finalists = [replace(c, trial=trial) for c, trial in zip(finalists, trials, strict=True)]
+        finalists.sort(key=lambda candidate: candidate.us)
+        searched = {arm.kernel for arm in study.arms}
+        study.winner = next(candidate for candidate in finalists if candidate.kernel in searched)
+        study.default_us = next(
+            (c.us for c in finalists if c.plan and c.plan.key == study.default_plan), study.default_us
+        )
+        best_of_kernel = {candidate.kernel: candidate for candidate in reversed([*finalists, *passed])}
+        winners = [
+            Winner(problem, kernel.name, c.config, c.plan.key, c.us, c is finalists[0])
+            for kernel, c in best_of_kernel.items()
+            if c.plan
+        ]
+        self.results.set_winners(self.device, winners)
+
+    def _incumbent(self, study: Study) -> Candidate | None:
+        problem = study.case.problem
+        for winner in self.results.winners(self.device, problem.op):
+            if winner.best and winner.problem == problem and self.selector.is_current(winner):
+                kernel = self.registry.kernel(problem.op, winner.kernel)
+                assert kernel
+                plan = lower(self.registry, kernel, problem, winner.config, self.device)
+                return study.by_plan.get(plan.key) or Candidate(
+                    kernel, winner.config, plan, Trial("pass", us=winner.us)
+                )
+        return None

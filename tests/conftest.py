@@ -1,0 +1,80 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from kreg.check.runner import LocalRunner
+from kreg.registry import load_registry
+from kreg.runtime.devices import fault, list_devices, pick_device
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_home(tmp_path_factory):
+    """Keeps the tests away from the user's own results."""
+    os.environ["KREG_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty KREG_HOME."""
+    monkeypatch.setenv("KREG_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("KREG_TEST_DATA"):
+        pytest.skip("KREG_TEST_DATA does not name the folder of third-party models")
+    return Path(os.environ["KREG_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def registry():
+    return load_registry()
+
+
+@pytest.fixture(scope="session")
+def device(shared_home):
+    return pick_device()
+
+
+@pytest.fixture(scope="session")
+def cpu_devices(shared_home):
+    """One for each working CPU runtime."""
+    return [device for device in list_devices() if device.kind == "cpu" and not fault(device)]
+
+
+@pytest.fixture(scope="session")
+def runner(device):
+    runner = LocalRunner(device, slots=1)
+    yield runner
+    runner.close()
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def kreg_cli(tmp_path):
+    """Runs the command line in `tmp_path`, and holds it to an exit status (None: any) and to no traceback."""
+
+    def run(*args, status=0, env=None, cwd=tmp_path):
+        command = [sys.executable, "-m", "kreg", *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {}))
+        assert "Traceback" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
+        return Finished(done.returncode, done.stdout, done.stderr)
+
+    return run

@@ -1,13 +1,15 @@
 """Builds and runs the generated tests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from kreg.cases.edge import edge_cases
 from kreg.cases.supply import Supply
 from kreg.check.expected import Tolerance, prepare
 from kreg.check.runner import Runner
+from kreg.check.settings import Checks
 from kreg.check.verify import Job
 from kreg.core.case import Case
 from kreg.core.device import Device
@@ -32,6 +34,8 @@ class Test:
     case: Case | None
     config: Config | None = None  # None: the best known one
     verdict: Trial | None = None
+    draw: str | None = None  # spells a fuzzed case for --draw
+    sanitize: bool = False  # runs under Oclgrind
 
 
 @dataclass(frozen=True)
@@ -127,3 +131,22 @@ class Tester:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             self.runner.cancel()
+
+
+class Suite:
+    def __init__(
+        self,
+        supply: Supply,
+        runner: Runner,
+        selector: Selector,
+        checks: Checks,
+        save_to: Callable[[Test], Path | None] = lambda test: None,
+    ) -> None:
+        self.supply, self.runner, self.selector, self.checks = supply, runner, selector, checks
+
+    def collect(self, ops: Sequence[str], pattern: str = "*", edges: bool = True) -> list[Test]:
+        return collect(self.supply, self.runner.device, ops, pattern, edges, self.checks.seed)
+
+    def run(self, tests: Sequence[Test]) -> Iterator[Result]:
+        tester = Tester(self.supply.registry, self.runner, self.selector, self.checks.rtol, self.checks.atol)
+        return tester.run_all(tests)

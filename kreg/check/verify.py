@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Job:
     plan: Plan
     workload: Shared[Workload]
     tolerance: Tolerance
+    save_to: Path | None = None  # a folder for each output as NAME.npy, whatever the verdict
 
 
 class _Fault(Exception):

@@ -24,6 +24,7 @@ class Case:
     fill: str = ""  # names the data where one problem has several sets
     count: int = 1  # how often the model or table has this problem
     source: str = ""  # the node or table row that it came from
+    expected_outputs: Callable[[], Arrays] | None = None  # replaces the reference; the op's error model still applies
 
     @property
     def name(self) -> str:

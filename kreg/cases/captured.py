@@ -38,9 +38,13 @@ def _names(value: str | Sequence[str]) -> list[str]:
 
 def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32") -> BoundNode:
     """Raises KregError, with the reason, if the registry does not cover the node."""
+    if reason := node.attrs.get("uncovered"):  # left by a format's reader that could not translate the node
+        raise Unsupported(reason)
     tensors = pack.graph.tensors
     used = [name for value in node.inputs.values() for name in _names(value)]
     quantized = any(tensors[name].quant for name in (*used, *node.outputs) if name in tensors)
+    if not (registry.find(node.op) or quantized):
+        raise Unsupported("the registry has no entry for it")
     op = registry.op(node.op, quantized)
     outputs = name_results(op, node.outputs)
     if missing := [name for name in (*used, *outputs.values()) if name not in tensors]:
@@ -96,7 +100,7 @@ def captured_cases(registry: Registry, pack: Pack, precision: str = "fp32") -> t
         try:
             bound = bind_node(registry, pack, node, precision)
         except Unsupported as error:
-            reason = str(error) if registry.find(node.op) else "the registry has no entry for it"
+            reason = str(error)
             uncovered[node.op, reason] = uncovered.get((node.op, reason), 0) + 1
             continue
         case = cases.get(bound.problem) or replace(node_case(pack, bound), count=0)

@@ -1,19 +1,151 @@
-"""Opens a model as a pack."""
+"""Opens a model as a pack, capturing it on demand and caching the result by content."""
 
+import contextlib
+import hashlib
+import importlib
+import logging
+import os
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from kreg.core.digest import digest
 from kreg.core.errors import KregError
-from kreg.core.files import DATA
-from kreg.store.pack import Pack, is_pack
+from kreg.core.files import DATA, cache_dir
+from kreg.frameworks.formats import Source, identify
+from kreg.frameworks.inputs import files_named
+from kreg.frameworks.request import Request
+from kreg.registry import Registry, load_registry
+from kreg.store.pack import FORMAT, Pack, PackWriter, is_pack
 
 DEFAULT_PACK = DATA / "digits.pack"
+# Raise it when the same model and inputs would give a different pack, so that cached ones are made again.
+_REVISION = 1
+# Formats whose op mappings are registry data: their section's name, and the module that reads them.
+_MAPPED = {"tflite": "kreg.frameworks.tflite", "onnx": "kreg.frameworks.onnx_capture"}
+_log = logging.getLogger(__name__)
 
 
-def open_model(path: Path | None, inputs: Sequence[str] = ()) -> Pack | None:
-    """None is the default model."""
-    if path is None:
-        return Pack(DEFAULT_PACK) if DEFAULT_PACK.exists() else None
-    if not is_pack(path):
-        raise KregError(f"{path}: is not a pack")
-    return Pack(path)
+def open_model(
+    path: Path | None,
+    inputs: Sequence[str] = (),
+    registry: Registry | None = None,
+    *,
+    batch: int | None = None,
+    outputs: Sequence[str] = (),
+    model_fn: str | None = None,
+    gradients: bool = False,
+    allow_code: bool = False,
+) -> Pack | None:
+    """None is the default model. What capture had to assume is logged."""
+    request = Request(path or DEFAULT_PACK, tuple(inputs), batch, tuple(outputs), model_fn, gradients, allow_code)
+    if path is None and not DEFAULT_PACK.exists():
+        return None
+    pack = open_request(request, registry)
+    for note in pack.graph.notes if path else ():
+        _log.info(note)
+    return pack
+
+
+def open_models(
+    path: Path | None,
+    inputs: Sequence[str] = (),
+    registry: Registry | None = None,
+    *,
+    batches: Sequence[int] = (),
+    outputs: Sequence[str] = (),
+    model_fn: str | None = None,
+    gradients: bool = False,
+    allow_code: bool = False,
+) -> list[Pack]:
+    """One pack for each batch size."""
+    packs = [
+        open_model(
+            path,
+            inputs,
+            registry,
+            batch=batch,
+            outputs=outputs,
+            model_fn=model_fn,
+            gradients=gradients,
+            allow_code=allow_code,
+        )
+        for batch in list(batches) or [None]
+    ]
+    return [pack for pack in packs if pack]
+
+
+def open_request(request: Request, registry: Registry | None = None) -> Pack:
+    if is_pack(request.model):
+        return _as_it_is(request)
+    source = identify(request.model)
+    registry = registry or load_registry()
+    cached = cache_dir("captures") / f"{_key(source, request, registry)}.pack"
+    with contextlib.suppress(KregError):
+        pack = Pack(cached)
+        pack.verify()
+        with contextlib.suppress(OSError):
+            os.utime(cached)  # trimming drops the least recently used
+        return pack
+    if _writable(cached.parent):
+        capture(request, cached, registry)
+        return Pack(cached)
+    with tempfile.TemporaryDirectory() as folder:  # an open pack outlives its file
+        capture(request, Path(folder) / cached.name, registry)
+        return Pack(Path(folder) / cached.name)
+
+
+def capture(request: Request, path: Path, registry: Registry, compress: bool = False) -> None:
+    """Runs the model and writes its pack."""
+    source = identify(request.model)
+    _log.info(f"capturing {request.model}")
+    if source.kind not in _MAPPED:
+        from kreg.frameworks.tensorflow_capture import capture as capture_tensorflow
+
+        capture_tensorflow(source, request, path, compress)
+        return
+    if flag := "--gradients" if request.gradients else "--model-fn" if request.model_fn else "":
+        raise KregError(f"{request.model}: {flag} needs a TensorFlow or Keras model")
+    with PackWriter(path, compress) as writer:
+        writer.graph.model = source.path.name
+        importlib.import_module(_MAPPED[source.kind]).capture(replace(request, model=source.path), registry, writer)
+
+
+def _as_it_is(request: Request) -> Pack:
+    pack = Pack(request.model)
+    sizes = {pack.graph.tensors[name].shape[:1] for name in pack.graph.inputs.values() if name in pack.graph.tensors}
+    asked = {
+        "--input": request.inputs,
+        "--output": request.outputs,
+        "--model-fn": request.model_fn,
+        "--gradients": request.gradients and not pack.graph.gradients,
+        "--batch": request.batch and (request.batch,) not in sizes,
+    }
+    if flag := next((flag for flag, value in asked.items() if value), None):
+        subject = "the default model is a pack, which" if request.model == DEFAULT_PACK else f"{request.model}: a pack"
+        raise KregError(f"{subject} holds one finished run, so {flag} cannot apply; give --model the model itself")
+    return pack
+
+
+def _writable(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder.is_dir() and os.access(folder, os.W_OK)
+
+
+def _key(source: Source, request: Request, registry: Registry) -> str:
+    files = [*source.files, *files_named(request.inputs)]
+    if request.model_fn and (script := Path(request.model_fn.rpartition(":")[0])).is_file():
+        files.append(script)
+    mappings = registry.sections.get(source.kind, {})
+    for folder in sorted({folder for _, folder, _ in mappings.values()}):
+        files += sorted(folder.glob("*.py"))
+    options = (request.inputs, request.batch, request.outputs, request.model_fn, request.gradients, request.allow_code)
+    tables = {name: table for name, (table, _, _) in mappings.items()}
+    return digest(FORMAT, _REVISION, source.kind, [_content(file) for file in files if file.is_file()], options, tables)
+
+
+def _content(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

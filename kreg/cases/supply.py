@@ -18,17 +18,26 @@ class Supply:
     def __init__(
         self,
         registry: Registry,
-        pack: Pack | None = None,
+        pack: Pack | Sequence[Pack] | None = None,
         table: Table | None = None,
         batches: Sequence[int] = (),
         precision: str = "fp32",
     ) -> None:
-        self.registry, self.pack, self.table = registry, pack, table
+        """Several packs are one model at several batch sizes."""
+        self.packs = [pack] if isinstance(pack, Pack) else list(pack or ())
+        self.registry, self.pack, self.table = registry, next(iter(self.packs), None), table
         self.batches, self.precision = batches, precision
 
     @cached_property
     def _captured(self) -> tuple[list[Case], list[Uncovered]]:
-        return captured_cases(self.registry, self.pack, self.precision) if self.pack else ([], [])
+        found = [captured_cases(self.registry, pack, self.precision) for pack in self.packs]
+        cases = {case.problem: case for cases, _ in found for case in cases}
+        return list(cases.values()), list(dict.fromkeys(entry for _, uncovered in found for entry in uncovered))
+
+    @property
+    def notes(self) -> list[str]:
+        """What capture had to assume."""
+        return list(dict.fromkeys(note for pack in self.packs for note in pack.graph.notes))
 
     @cached_property
     def _donors(self) -> list[str]:

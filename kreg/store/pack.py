@@ -46,6 +46,7 @@ class Graph:
     notes: list[str] = field(default_factory=list)  # what capture had to assume
     files: dict[str, str] = field(default_factory=dict)  # tensor name to zip member; equal arrays share one
     model: str = ""
+    gradients: bool = False  # whether the nodes include a backward pass
     format: int = FORMAT
 
 
@@ -76,6 +77,18 @@ class Pack:
                 return np.frombuffer(self._zip.read(member), dtype).reshape(tensor.shape)
         except _DAMAGE as error:
             raise KregError(f"{self.path}: tensor {name} is damaged ({error}); capture the model again") from None
+
+    def verify(self) -> None:
+        """Holds every array to its checksum now, rather than when it is first read."""
+        try:
+            with self._lock:
+                damaged = self._zip.testzip() or next(
+                    iter(set(self.graph.files.values()) - set(self._zip.namelist())), None
+                )
+        except _DAMAGE as error:
+            damaged = str(error)
+        if damaged:
+            raise KregError(f"{self.path}: is damaged ({damaged}); capture the model again")
 
 
 def is_pack(path: Path) -> bool:

@@ -1,13 +1,14 @@
-"""References for the elementwise ops."""
+"""Shape tables for elementwise ops."""
 
-import numpy as np
-
-from kreg.core.case import Array
+from kreg.core.sample import Sample
 
 
-def relu(x: Array) -> Array:
-    return np.maximum(x, 0)
+def unary_row(rows: int, columns: int, batch: int) -> Sample:
+    return Sample({"x": (batch * rows, columns)})
 
 
-def add(a: Array, b: Array) -> Array:
-    return a + b
+def binary_row(rows: int, columns: int, batch: int, b_rows: int = 0, b_columns: int = 0) -> Sample:
+    """A 1 for `b_rows` or `b_columns` broadcasts `b` along that axis."""
+    return Sample(
+        {"a": (batch, rows, columns), "b": (1 if b_rows == 1 else batch, b_rows or rows, b_columns or columns)}
+    )

@@ -1,0 +1,29 @@
+"""Pieces of OpenCL C for the kernels that are bound by memory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kreg.codegen.accessors import Accessor
+from kreg.core.problem import Shape
+
+
+def reshaped(accessor: Accessor, shape: Shape) -> Accessor:
+    """The same buffer, seen in another shape."""
+    view = Accessor.__new__(Accessor)
+    vars(view).update(vars(accessor), tensor=replace(accessor.tensor, shape=shape))
+    return view
+
+
+def widest(limit: int, extent: int) -> int:
+    """The widest vector of at most `limit` elements that fits in `extent`."""
+    return min(limit, 1 << max(extent, 1).bit_length() - 1)
+
+
+def fold_lanes(ctype: str, name: str, value: str, width: int, combine: Callable[[str, str], str]) -> str:
+    """Statements that declare `name` as the lanes of the vector `value`, combined by halves."""
+    lines = []
+    while width > 2:
+        width //= 2
+        lines.append(f"const {ctype}{width} {name}{width} = {combine(f'{value}.lo', f'{value}.hi')};")
+        value = f"{name}{width}"
+    return "\n".join([*lines, f"{ctype} {name} = {combine(f'{value}.lo', f'{value}.hi') if width == 2 else value};"])

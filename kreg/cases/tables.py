@@ -1,57 +1,108 @@
 """Cases from shape tables: CSV files whose columns are the parameters of an op's `table` function."""
 
-import csv
-from collections.abc import Sequence
+import inspect
+import itertools
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from kreg.cases.draws import sample_problem
 from kreg.cases.fills import random_inputs
+from kreg.cases.sheets import Value, cell_value, read_sheet
 from kreg.core.case import Case
 from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError, suggestion
-from kreg.core.files import TEMPLATES, read_text
+from kreg.core.files import TEMPLATES
 from kreg.core.problem import Problem
 from kreg.registry import Op, Registry
 
 SHIPPED = TEMPLATES / "shapes"
+MAX_ELEMENTS = 2**31 - 1
+MAX_CASES = 20_000
+_REMARKS = ("name", "layer", "id", "note", "notes", "comment", "comments", "description")
+_BYTES_TO_CHECK = 24  # for each element: the tensor, and its float64 reference and allowance
+log = logging.getLogger("kreg")
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
     columns: tuple[str, ...]
-    rows: dict[int, dict[str, int]]  # by line number
+    rows: dict[int, dict[str, Value]]  # by line number
+    overrides: tuple[tuple[str, tuple[Value, ...]], ...] = ()  # each row is repeated for each value
+
+    def overridden(self, values: Mapping[str, Sequence[Value]]) -> "Table":
+        overrides = tuple((column, tuple(options)) for column, options in values.items())
+        return replace(self, columns=tuple(dict.fromkeys([*self.columns, *values])), overrides=overrides)
+
+
+# What --set fills in when there is no file.
+BLANK_TABLE = Table(Path("--set"), (), {0: {}})
+
+
+def shipped_tables() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.csv"))
 
 
 def read_table(name: Path | str) -> Table:
-    """`name` is a file, or the name of a table that ships with kreg."""
+    """`name` is a file, or the name of a table that ships with kreg, or the start of just one such name."""
     path = Path(name)
-    if not path.exists() and (SHIPPED / f"{path.name.removesuffix('.csv')}.csv").is_file() and len(path.parts) == 1:
-        path = SHIPPED / f"{path.name.removesuffix('.csv')}.csv"
-    header, *lines = csv.reader(read_text(path).splitlines())
-    columns = tuple(cell.strip().lower() for cell in header)
-    try:
-        rows = {number: dict(zip(columns, map(int, cells), strict=True)) for number, cells in enumerate(lines, 2)}
-    except ValueError as error:
-        raise KregError(f"{path}: {error}") from None
-    return Table(path, columns, rows)
+    if not path.is_file() and len(path.parts) == 1:
+        path = _shipped(path.name)
+    columns, rows = read_sheet(path)
+    columns = tuple(column for column in columns if column not in _REMARKS)
+    values = {line: {key: cell_value(row[key]) for key in columns if key in row} for line, row in rows.items()}
+    return Table(path, columns, values)
+
+
+def _shipped(name: str) -> Path:
+    names, wanted = shipped_tables(), name.lower().removesuffix(".csv").replace("-", "_")
+    # A missing file must not turn into another table, so only a bare name may be shortened.
+    matches = [known for known in names if known.startswith(f"{wanted}_") and "." not in name]
+    if wanted in names or len(matches) == 1:
+        return SHIPPED / f"{wanted if wanted in names else matches[0]}.csv"
+    hint = "" if matches else suggestion(wanted, names)
+    raise KregError(f"{name}: is neither a file nor a shipped table{hint}; give one of {', '.join(matches or names)}")
+
+
+def table_columns(op: Op) -> list[str]:
+    return list(dict.fromkeys([*op.from_row.parameters, "count", "batch"])) if op.from_row else []
 
 
 def mismatch(op: Op, table: Table) -> str | None:
     """Why the table does not describe this op, or None if it does."""
     if not op.from_row:
         return f"{op.name} takes no shape table"
-    parameters = op.from_row.parameters
-    known = [*parameters, "count", "batch"]
+    known = table_columns(op)
     for column in table.columns:
         if column not in known:
-            hint = suggestion(column, known) or f"; its columns are {', '.join(dict.fromkeys(known))}"
+            hint = suggestion(column, set(known) - set(table.columns)) or f"; its columns are {', '.join(known)}"
             return f'{op.name} has no column "{column}"{hint}'
-    needed = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
-    missing = [name for name in needed if name not in (*table.columns, "batch")]
+    missing = [name for name in _needed(op) if name not in table.columns]
     return f"{op.name} needs the column {', '.join(missing)}" if missing else None
+
+
+def _needed(op: Op) -> list[str]:
+    assert op.from_row
+    parameters = op.from_row.parameters.items()
+    return [name for name, parameter in parameters if parameter.default is parameter.empty and name != "batch"]
+
+
+def described_ops(registry: Registry, table: Table, names: Sequence[str]) -> list[str]:
+    """Those of `names` that the table describes. If none, the error is about the op that comes closest."""
+    ops = [registry.forms(name)[0] for name in names]
+    if described := [op.name for op in ops if not mismatch(op, table)]:
+        return described
+
+    def closeness(op: Op) -> tuple[int, int]:
+        known = table_columns(op)
+        return len(set(known) & set(table.columns)), -len(known) if known else -1000
+
+    raise KregError(f"{table.path}: {mismatch(max(ops, key=closeness), table)}")
 
 
 def table_cases(
@@ -61,15 +112,63 @@ def table_cases(
     if cause := mismatch(op, table):
         raise KregError(f"{table.path}: {cause}")
     assert op.from_row
+    swept: dict[str, Sequence[Value]] = dict(table.overrides)
+    if batches and "batch" in op.from_row.parameters:
+        swept = {"batch": batches} | swept
+    elif batches:
+        log.warning("%s's shape table has no batch, so --batch does not change it", op.name)
+    if (total := len(table.rows) * math.prod(map(len, swept.values()))) > MAX_CASES:
+        raise KregError(f"{table.path}: these options make {total:,} cases of it; the limit is {MAX_CASES:,}")
     cases: dict[Problem, Case] = {}
-    for batch in batches if batches and "batch" in op.from_row.parameters else [None]:
-        for line, row in table.rows.items():
-            try:
-                sample = op.from_row(row | {"batch": batch or row.get("batch", 1)})
-                problem = sample_problem(registry, op, sample, PRECISIONS[precision], precision == "tf32")
-            except KregError as error:
-                raise KregError(f"{table.path}: line {line}: {error}") from None
-            inputs = partial(random_inputs, registry, problem)
-            case = cases.get(problem) or Case(problem, "table", inputs, count=0, source=f"{table.path.name}:{line}")
-            cases[problem] = replace(case, count=case.count + row.get("count", 1))
+    for values, (line, cells) in itertools.product(itertools.product(*swept.values()), table.rows.items()):
+        try:
+            row = _checked(op, {"batch": 1, "count": 1} | cells | dict(zip(swept, values, strict=True)))
+            problem = sample_problem(registry, op, op.from_row(row), PRECISIONS[precision], precision == "tf32")
+            _check_size(problem)
+        except KregError as error:
+            raise KregError(f"{table.path}: {f'line {line}: ' if line else ''}{error}") from None
+        inputs = partial(random_inputs, registry, problem)
+        case = cases.get(problem) or Case(problem, "table", inputs, count=0, source=f"{table.path.name}:{line}")
+        cases[problem] = replace(case, count=case.count + int(row["count"]))
     return list(cases.values())
+
+
+def _checked(op: Op, row: Mapping[str, Value]) -> dict[str, Value]:
+    assert op.from_row
+    if empty := [name for name in _needed(op) if name not in row]:
+        raise KregError(f"{empty[0]} is empty")
+    return {name: _typed(name, value, op.from_row.parameters.get(name)) for name, value in row.items()}
+
+
+def _typed(name: str, value: Value, parameter: inspect.Parameter | None) -> Value:
+    """A column holds whole numbers, unless its parameter is annotated as str, float or bool."""
+    kind = getattr(parameter.annotation, "__name__", parameter.annotation) if parameter else "int"
+    if kind == "str":
+        return str(value)
+    if kind == "bool":
+        if str(value).lower() not in ("0", "1", "true", "false"):
+            raise KregError(f'{name} is "{value}"; it must be 0, 1, true or false')
+        return str(value).lower() in ("1", "true")
+    if not isinstance(value, int | float if kind == "float" else int):
+        wanted = "a number" if kind == "float" else "a whole number, in plain digits"
+        raise KregError(f'{name} is "{value}"; it must be {wanted}')
+    if abs(value) > MAX_ELEMENTS:
+        raise KregError(f"{name} is {value:,}; the limit is {MAX_ELEMENTS:,}")
+    if name in ("count", "batch") and value < 1:
+        raise KregError(f"{name} is {value}; it must be at least 1")
+    if value < 0 and kind != "float" and "axis" not in name:
+        raise KregError(f"{name} is {value}; it must not be negative")
+    return value
+
+
+def _check_size(problem: Problem) -> None:
+    for name, tensor in problem.tensors.items():
+        if any(extent < 1 for extent in tensor.shape):
+            raise KregError(f"{name} would be empty, with the shape {tensor}")
+        if tensor.size > MAX_ELEMENTS:
+            raise KregError(f"{name} would have {tensor.size:,} elements ({tensor}); the limit is {MAX_ELEMENTS:,}")
+    needed = sum(tensor.size for tensor in problem.tensors.values()) * _BYTES_TO_CHECK
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    if needed > memory:
+        cause = f"checking {problem.label} takes about {needed / 2**30:.0f} GiB"
+        raise KregError(f"{cause}, and this machine has {memory / 2**30:.0f} GiB; use smaller sizes or batches")

@@ -1,0 +1,1 @@
+"""Recording runs, and what is done with the records: replay, comparison and sharing."""

@@ -1,0 +1,1 @@
+"""Whole models: building graphs, fusion, buffer reuse, checked runs."""

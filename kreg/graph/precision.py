@@ -1,0 +1,38 @@
+"""Narrows a float32 net to a --precision."""
+
+from dataclasses import replace
+
+from kreg.cases.references import stored_as
+from kreg.core.dtypes import PRECISIONS
+from kreg.core.errors import KregError
+from kreg.core.problem import Problem
+from kreg.graph.net import Net, grouped_inputs
+from kreg.registry import Registry
+
+
+def narrowed(registry: Registry, problem: Problem, precision: str) -> Problem:
+    op, dtype = registry.op_of(problem), PRECISIONS[precision]
+    tensors = {
+        name: tensor if name in op.table.input_dtypes else stored_as(tensor, dtype)
+        for name, tensor in problem.tensors.items()
+    }
+    attrs = dict(problem.attrs)
+    if attrs.get(op.table.output_dtype or "") == "float32":
+        attrs[op.table.output_dtype or ""] = dtype
+    inputs = grouped_inputs(op, {name: tensors[name] for name in problem.inputs})
+    outputs = {name: tensors[name] for name in problem.outputs}
+    result = registry.problem(op.name, inputs, attrs, outputs=outputs, tf32=precision == "tf32")
+    if not problem.epilogue:
+        return result
+    operands = {name: tensors[name] for name in problem.inputs if name not in result.inputs}
+    return registry.with_epilogue(result, problem.epilogue, operands)
+
+
+def with_precision(registry: Registry, net: Net, precision: str) -> Net:
+    """The same layers with narrower problems; tensors and constants stay as they are. A quantised net is unchanged."""
+    if precision not in PRECISIONS:
+        raise KregError(f'the precision "{precision}" is not one of {", ".join(PRECISIONS)}')
+    if precision == "fp32" or any(layer.problem.quantized for layer in net.layers):
+        return net
+    problems = {problem: narrowed(registry, problem, precision) for problem in {layer.problem for layer in net.layers}}
+    return net.copy(replace(layer, problem=problems[layer.problem]) for layer in net.layers)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -52,10 +52,22 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class HostCall:
+    """A Python function that runs on the host, before the launches."""
+
+    source: str  # its whole file
+    file: str  # the file's name, for messages
+    function: str
+    shapes: dict[str, tuple[int, ...]]  # the buffers that it takes, as arrays
+    values: dict[str, Any]  # its other arguments
+
+
+@dataclass(frozen=True)
 class Plan:
     programs: tuple[Program, ...]
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
+    host: HostCall | None = None
 
     @cached_property
     def key(self) -> str:

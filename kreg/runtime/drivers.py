@@ -33,13 +33,16 @@ _VENDORS |= {"apple": "apple", "arm": "arm"}
 
 
 @cache
+def _host_flags() -> frozenset[str]:
+    with contextlib.suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
+
+
 def _host_arch() -> str:
     if platform.machine().lower() in ("aarch64", "arm64"):
         return "neon"
-    with contextlib.suppress(OSError):
-        flags = Path("/proc/cpuinfo").read_text().split()
-        return "avx512" if "avx512f" in flags else "avx2" if "avx2" in flags else ""
-    return ""
+    return "avx512" if "avx512f" in _host_flags() else "avx2" if "avx2" in _host_flags() else ""
 
 
 def describe(handle: Any) -> Device:
@@ -47,6 +50,8 @@ def describe(handle: Any) -> Device:
     if "oclgrind" in handle.platform.name.lower():
         kind = "accelerator"  # it claims every type
     extensions = tuple(sorted(handle.extensions.split()))
+    if kind == "cpu" and "avx512_vnni" in _host_flags():
+        extensions += ("cpu_avx512_vnni",)
     sm = 0
     if "cl_nv_device_attribute_query" in extensions and "nvidia" in handle.platform.name.lower():
         sm = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv

@@ -30,6 +30,11 @@ class Executable:
         launches = [(launch.once, (self._kernel(launch), launch.items, launch.local)) for launch in plan.launches]
         self._packing = [call for once, call in launches if once]
         self.calls = [call for once, call in launches if not once]
+        self.host = None
+        if plan.host:
+            from kreg.runtime.host import HostFunction
+
+            self.host = HostFunction(session, plan, self.buffers)
 
     def _kernel(self, launch: Launch) -> Any:
         program, device = self._programs[launch.program].handle, self.session.queue.device
@@ -68,13 +73,16 @@ class Executable:
 
     def enqueue(self) -> Any:
         """Queues one call without waiting, and returns its last event."""
-        queue, event = self.session.queue, None
+        queue, event = self.session.queue, self.host and self.host.run()
         for kernel, items, local in self.calls:
             event = cl.enqueue_nd_range_kernel(queue, kernel, items, local)
         return event
 
     def run_within(self, seconds: float, pack: bool = True) -> None:
         """Runs and waits. In a worker, each launch gets `seconds`, not counting any compilation it triggers."""
+        if self.host:
+            with deadline(seconds, "the host function"):
+                self.host.run().wait()
         for kernel, items, local in (self._packing if pack else []) + self.calls:
             try:
                 event = cl.enqueue_nd_range_kernel(self.session.queue, kernel, items, local)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from kreg.core.errors import BuildError, KregError
 from kreg.core.plan import Plan, Program
 from kreg.core.problem import Shape
 from kreg.runtime.drivers import cl, describe, handles
+from kreg.runtime.timing import Stopwatch
 from kreg.store.blobs import BlobCache
 
 DriverError = cl.Error
@@ -36,6 +38,7 @@ class Session:
         self.compiled = 0  # programs built from source so far
         # PoCL finishes compiling a kernel at its first launch.
         self.compiles_lazily = self.device.platform == "Portable Computing Language"
+        self._hold: _Hold | None = None
         self._binaries = BlobCache("binaries")
         self._programs: OrderedDict[str, Built] = OrderedDict()
 
@@ -124,6 +127,33 @@ class Session:
 
     def finish(self) -> None:
         self.queue.finish()
+
+    def stopwatch(self, enqueue: Callable[[], object]) -> Stopwatch:
+        """For work on this queue. A CPU device has no queue to line calls up in without taking a core from them."""
+        if self.device.kind != "gpu":
+            return Stopwatch(enqueue, self.finish)
+        self._hold = self._hold or _Hold(self)
+        return Stopwatch(enqueue, self.finish, self._hold)
+
+
+class _Hold:
+    """Keeps a queue busy for a given time, with one work-item's chain of dependent operations."""
+
+    _SOURCE = "__kernel void hold(__global uint *v, int n) { uint x = *v; while (n--) x = x * x + 1; *v = x; }"
+    _CALIBRATION = 200_000
+
+    def __init__(self, session: Session) -> None:
+        self._queue, self._buffer = session.queue, session.allocate(4)
+        self._kernel = cl.Kernel(session.build(Plan((Program(self._SOURCE),), (), ()))[0].handle, "hold")
+        self._kernel.set_arg(0, self._buffer)
+        self._per_second = float(self._CALIBRATION)
+        watch = Stopwatch(lambda: self(1.0), session.finish)
+        self._per_second = self._CALIBRATION / (min(watch.sample(), watch.sample()) * 1e-6)
+
+    def __call__(self, seconds: float) -> None:
+        self._kernel.set_arg(1, np.int32(seconds * self._per_second))
+        cl.enqueue_nd_range_kernel(self._queue, self._kernel, (1,), (1,))
+        self._queue.flush()
 
 
 def _binary(handle: Any) -> bytes:

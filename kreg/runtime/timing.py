@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 _BATCH_SECONDS = 0.002
 _MAX_BATCH = 256
+_MAX_HELD_BATCH = 64
 _GIVE_UP = 1.5  # a candidate this many times slower than the best so far is not worth timing well
 
 
@@ -23,24 +24,43 @@ class Timing:
 
 
 class Stopwatch:
-    """Times anything that can be queued and waited for, so that peers are measured just as kreg is."""
+    """Times anything that can be queued and waited for, so that peers are measured just as kreg is.
 
-    def __init__(self, enqueue: Callable[[], object], finish: Callable[[], object]) -> None:
-        self._enqueue, self._finish = enqueue, finish
+    `hold` keeps the device busy for about so many seconds. Calls that run faster than Python can queue them
+    then line up behind it and run back to back, as they would from a recorded graph.
+    """
+
+    def __init__(
+        self, enqueue: Callable[[], object], finish: Callable[[], object], hold: Callable[[float], object] | None = None
+    ) -> None:
+        self._enqueue, self._finish, self._hold = enqueue, finish, hold
+        self._head_start = self._queueing = 0.0
         self.batch = 1
         self.first = self.sample()
-        estimate = self.first
-        while self.batch < _MAX_BATCH and estimate * 1e-6 * self.batch < _BATCH_SECONDS / 2:
-            self.batch = min(int(_BATCH_SECONDS * 1e6 / max(estimate, 1.0)), _MAX_BATCH)
-            estimate = self.first = self.sample()
+        most = _MAX_HELD_BATCH if hold else _MAX_BATCH
+        while self.batch < most and self.first * 1e-6 * self.batch < _BATCH_SECONDS / 2:
+            self.batch = min(int(_BATCH_SECONDS * 1e6 / max(self.first, 1.0)), most)
+            self.first = self.sample()
+        if hold and self.batch > 1 and self._queueing > 0.4e-6 * self.first * self.batch:
+            self._head_start = 1.3 * self._queueing
 
     def sample(self) -> float:
         """Microseconds a call, over one batch."""
+        if not self._head_start:
+            return self._seconds(self.batch) * 1e6 / self.batch
+        # The hold is timed on both sides and the shorter counts, so that a disturbance cannot flatter the calls.
+        before, total, after = self._seconds(0), self._seconds(self.batch), self._seconds(0)
+        return max(total - min(before, after), 0.0) * 1e6 / self.batch
+
+    def _seconds(self, calls: int) -> float:
         start = time.perf_counter()
-        for _ in range(self.batch):
+        if self._hold and self._head_start:
+            self._hold(self._head_start)
+        for _ in range(calls):
             self._enqueue()
+        self._queueing = time.perf_counter() - start
         self._finish()
-        return (time.perf_counter() - start) * 1e6 / self.batch
+        return time.perf_counter() - start
 
 
 def measure(watch: Stopwatch, best_us: float | None = None, samples: int = 5) -> Timing:

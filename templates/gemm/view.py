@@ -4,7 +4,8 @@ An op's shape function returns one of these as `gemm`. Rows of A are gathered fr
 matrix has one pixel a row; B is read through strides; the output is row-major.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from kreg.core.window import Window
 
@@ -27,6 +28,7 @@ class Gemm:
     b_strides: tuple[int, int] = (0, 1)  # along k and n
     batch: int = 1
     batch_strides: tuple[int, int] = (0, 0)  # of A and B
+    side_by_side: bool = False  # the batches' outputs share rows, as a grouped convolution's do
 
     @staticmethod
     def of_matrices(
@@ -64,7 +66,27 @@ class Gemm:
         """The widest aligned vector, up to 16, that a row of A can be read in."""
         if self.channel_stride != 1:
             return 1
-        return next(width for width in (16, 8, 4, 2, 1) if self.channels % width == self.pixel_stride % width == 0)
+        return math.gcd(16, self.channels, self.pixel_stride, self.batch_strides[0] if self.batch > 1 else 0)
+
+    @property
+    def b_run(self) -> int:
+        """The same for a row of B."""
+        if self.b_strides[1] != 1:
+            return 1
+        return math.gcd(16, self.n, self.b_strides[0], self.batch_strides[1] if self.batch > 1 else 0)
+
+    @property
+    def pixels(self) -> int:
+        return self.images * self.rows.size * self.cols.size
+
+    @property
+    def y_row(self) -> int:
+        return self.n * self.batch if self.side_by_side else self.n
+
+    def restaged(self, channels: int) -> "Gemm":
+        """The same product, once A is copied to dense pixels of `channels` elements for each batch."""
+        strides = (self.pixels * channels, self.batch_strides[1])
+        return replace(self, channels=channels, pixel_stride=channels, channel_stride=1, batch_strides=strides)
 
     # The rest give C expressions. A row's origin is the pixel under its first tap, which may be in the padding.
 
@@ -95,6 +117,16 @@ class Gemm:
             if axis.padded
         ]
         return " && ".join(tests) or "true"
+
+    def a_start(self, batch: str) -> str:
+        return f"{batch} * {self.batch_strides[0]} + " if self.batch > 1 else ""
+
+    def y_column(self, n: str, batch: str) -> str:
+        return f"{batch} * {self.n} + {n}" if self.side_by_side and self.batch > 1 else n
+
+    def y_index(self, m: str, n: str, batch: str) -> str:
+        row = f"{batch} * {self.m} + {m}" if self.batch > 1 and not self.side_by_side else m
+        return f"({row}) * {self.y_row} + {self.y_column(n, batch)}"
 
     def b_index(self, k: str, n: str, batch: str = "0") -> str:
         offset = f"{batch} * {self.batch_strides[1]} + " if self.batch > 1 else ""

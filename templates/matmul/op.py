@@ -7,7 +7,7 @@ from kreg.core.errors import KregError
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 
-from .view import Gemm
+from ..gemm.view import Gemm
 
 
 def shape(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> dict[str, Any]:

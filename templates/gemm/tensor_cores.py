@@ -1,0 +1,91 @@
+"""The data layout that the two NVIDIA tensor-core kernels share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kreg.core.dtypes import DTYPES
+from kreg.core.expr import cdiv, round_up
+
+from .view import Gemm
+
+CHUNK = 16  # bytes: the unit of copying, of swizzling, and of a row of ldmatrix
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A stage of shared memory holds `bm` rows of A, then `bn` rows of B (twice, if split), each `row_bytes` of k."""
+
+    source: Gemm
+    dtype: str
+    tf32: bool
+    bm: int
+    bn: int
+    row_bytes: int
+    threads: int
+    splits: int
+
+    @property
+    def itemsize(self) -> int:
+        return DTYPES[self.dtype].itemsize
+
+    @property
+    def split_tf32(self) -> bool:
+        """fp32 accuracy from three tf32 products: x = high + low, and low x low is too small to matter."""
+        return self.dtype == "float32" and not self.tf32
+
+    @property
+    def planes(self) -> int:
+        return 2 if self.split_tf32 else 1
+
+    @property
+    def operand(self) -> str:
+        return {"float32": "tf32", "float16": "f16", "bfloat16": "bf16"}[self.dtype]
+
+    @property
+    def per_chunk(self) -> int:
+        return CHUNK // self.itemsize
+
+    @cached_property
+    def gemm(self) -> Gemm:
+        """The product as the kernel sees it. An A that cannot be read in aligned chunks is copied first."""
+        if self.source.run % self.per_chunk == 0:
+            return self.source
+        # Half a chunk is enough for the 3 channels of a first layer.
+        return self.source.restaged(4 if self.source.channels <= 4 else round_up(self.source.channels, self.per_chunk))
+
+    @property
+    def copy_bytes(self) -> int:
+        return min(self.gemm.run * self.itemsize, CHUNK)
+
+    @property
+    def bk(self) -> int:
+        return self.row_bytes // self.itemsize
+
+    @property
+    def steps(self) -> int:
+        """Slabs of k that one work-group multiplies."""
+        return cdiv(cdiv(self.gemm.k, self.bk), self.splits)
+
+    @property
+    def tiles_across(self) -> int:
+        return cdiv(self.gemm.n, self.bn)
+
+    @property
+    def tiles(self) -> int:
+        return cdiv(self.gemm.m, self.bm) * self.tiles_across
+
+    @property
+    def a_bytes(self) -> int:
+        return self.bm * self.row_bytes
+
+    @property
+    def b_bytes(self) -> int:
+        return self.planes * self.bn * self.row_bytes
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.a_bytes + self.b_bytes
+
+    def swizzle(self, row: str) -> str:
+        """What a row's chunk numbers are XORed with, so that 8 rows of one chunk fall in different banks."""
+        return f"(({row}) / {128 // self.row_bytes} % {self.row_bytes // CHUNK})"

@@ -1,0 +1,42 @@
+## The register tile of the CPU matrix products.
+
+## Defines `name`, which adds MR rows of `a` (a_stride apart) times `count` rows of a packed panel to `sums`,
+## or overwrites them if `fresh`. A panel's row is NV vectors. `ahead` is fetched into cache meanwhile.
+<%def name="tile_product(name, MR, NV, width, a_space, a_stride, fetch_lines)">
+<% vec = vector("float", width) %>
+static inline __attribute__((always_inline)) void ${name}(${vec} *sums, bool fresh, ${a_space} const float *a, __global const ${vec} *panel, int count, __global const float *ahead) {
+% for i in range(MR):
+    ${vec} ${", ".join(f"s{i}_{j} = 0" for j in range(NV))};
+% endfor
+    #pragma unroll 2
+    for (size_t k = 0; k < count; k++) {
+        const ${vec} ${", ".join(f"b{j} = panel[k * {NV} + {j}]" for j in range(NV))};
+% for line in range(fetch_lines):
+        FETCH(ahead + (k * ${fetch_lines} + ${line}) * 16);
+% endfor
+% for i in range(MR):
+        ${" ".join(f"s{i}_{j} += a[{i * a_stride} + k] * b{j};" for j in range(NV))}
+% endfor
+    }
+    if (!fresh) {
+% for i in range(MR):
+        ${" ".join(f"s{i}_{j} += sums[{i * NV + j}];" for j in range(NV))}
+% endfor
+    }
+% for i in range(MR):
+    ${" ".join(f"sums[{i * NV + j}] = s{i}_{j};" for j in range(NV))}
+% endfor
+}
+</%def>
+
+## OpenCL's own prefetch() does nothing on the CPU runtimes; clang's does.
+<%def name="define_fetch()">
+% if device.kind == "cpu":
+#ifdef __clang__
+#define FETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#endif
+% endif
+#ifndef FETCH
+#define FETCH(address)
+#endif
+</%def>

@@ -1,0 +1,33 @@
+## Writing the result of a matrix product described by gemm/view.py.
+
+## Stores the vector variable `value` at row m, from column n on (a multiple of `width`), up to the row's end.
+<%def name="put(gemm, out, value, width, m, n, batch='batch')">
+<%
+def store(text, lanes, first, aligned=False):
+    column = gemm.y_column(first, batch) if out.shape[-1:] == (gemm.y_row,) else None
+    return out.store(gemm.y_index(m, first, batch), text, lanes, aligned, column)
+%>
+% if gemm.n % width == 0:
+if (${n} < ${gemm.n}) ${store(value, width, n, True)};
+% else:
+if (${n} + ${width} <= ${gemm.n}) ${store(value, width, n)};
+else if (${n} < ${gemm.n}) {
+% for index in range(gemm.n % width):
+    ${store(lane(value, index, width), 1, f"{n} + {index}")};
+% endfor
+}
+% endif
+</%def>
+
+## Adds up the `splits` copies of the output in `partial`.
+<%def name="add_splits(name, partial, out, splits)">
+<% width = 4 if out.size % 4 == 0 else 1 %>
+${kernel(name, partial, out, items=[out.size // width], local=[min(128, device.max_work_group)])} {
+    const int i = get_global_id(0) * ${width};
+    if (i >= ${out.size}) return;
+    ${vector("float", width)} sum = 0;
+    #pragma unroll
+    for (int split = 0; split < ${splits}; split++) sum += ${partial.load(f"split * {out.size} + i", width, True)};
+    ${out.store("i", "sum", width, True)};
+}
+</%def>

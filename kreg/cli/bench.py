@@ -1,37 +1,90 @@
+from collections.abc import Sequence
+from typing import Any
+
 import click
 
-from kreg.cli.options import Common, common_options, op_options
-from kreg.cli.output import print_json, print_table, progress, show_config, show_us
-from kreg.tune.bench import bench
+from kreg.check.runner import Runner
+from kreg.cli.cluster import Cluster, cluster_options
+from kreg.cli.options import Common, case_options, common_options, op_options
+from kreg.cli.output import print_table, progress, show_config, show_us
+from kreg.cli.passes import Pass, conclude, device_runners, print_footer
+from kreg.cli.recording import Recording, record_options, resume_option
+from kreg.core.case import Case
+from kreg.records.timing import bench_cases
+from kreg.store.records import Record
+
+_ROW_KEYS = ("op", "case", "kernel", "config", "us", "spread", "count", "status", "message")
 
 
 @click.command()
 @op_options
+@case_options
+@click.option("--repeat", type=click.IntRange(1, 1000), default=1, metavar="N", help="Take the median of N timings.")
+@click.option("-x", "--fail-fast", is_flag=True, help="Stop at the first failure.")
+@resume_option
+@record_options
+@cluster_options
 @common_options
-def command(common: Common, ops: tuple[str, ...], everything: bool, kernel: str) -> int:
-    cases = common.timed_cases(ops, everything, kernel)
-    measured = []
-    with common.runner() as runner, progress(len(cases)) as update:
-        for done, case in enumerate(cases):
-            update(done, case.name)
-            measured.append((case, *bench(common.selector, runner, case, kernel)))
-    if common.as_json:
-        rows = [
-            {"op": case.problem.op, "case": case.name, "kernel": choice.kernel.name, "config": choice.config}
-            | {"us": trial.us, "count": case.count, "basis": choice.basis}
-            | {"status": trial.status, "message": trial.message}
-            for case, choice, trial in measured
+def command(common: Common, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any) -> int:
+    common.ops(ops, everything, given["kernel"])
+    with device_runners(common, cluster) as runners:
+        passes = [
+            _bench(on_device, runner, on_device.timed_cases(ops, everything, given["kernel"]), **given)
+            for on_device, runner in runners
         ]
-        print_json({"device": str(common.device), "results": rows})
-    else:
-        print_table(
-            ["op", "case", "count", "time", "kernel", "from", "config"],
-            [
-                (case.problem.op, case.name, case.count, show_us(trial.us), choice.kernel.name, choice.basis, note)
-                for case, choice, trial in measured
-                for note in [trial.message or show_config(choice.config)]
-            ],
-        )
-        total = sum((trial.us or 0) * case.count for case, _, trial in measured)
-        click.echo(f"\ntotal by count: {show_us(total)} on {common.device}")
-    return int(any(trial.failed for _, _, trial in measured))
+    return conclude(passes, common.as_json, "nothing was timed")
+
+
+def _bench(
+    common: Common,
+    runner: Runner,
+    cases: Sequence[Case],
+    recording: Recording,
+    kernel: str,
+    repeat: int,
+    fail_fast: bool,
+) -> Pass:
+    if common.dry_run:
+        return _list(common, cases, kernel)
+    rows: list[dict[str, Any]] = []
+    with recording.start(common) as recorder, progress(len(cases)) as update:
+        failed = False
+        for record, basis in bench_cases(recorder, common.selector, runner, cases, kernel, repeat):
+            rows.append(_row(record, basis))
+            update(len(rows), record.case)
+            failed |= record.failed
+            if failed and fail_fast:
+                break
+        recorder.exit = 1 if failed else 0 if any(row["us"] is not None for row in rows) else 2
+    if not common.as_json:
+        _print(rows)
+        total = sum((row["us"] or 0) * row["count"] for row in rows)
+        print_footer(f"total by count: {show_us(total)} on {common.device}", recorder.run.id)
+    return Pass(str(common.device), recorder.exit, rows, recorder.run.id)
+
+
+def _row(record: Record, basis: str) -> dict[str, Any]:
+    gflops = record.flops / record.us / 1e3 if record.flops and record.us else None
+    extra = {"basis": basis, "gflops": gflops, "id": record.id if record.run else None}
+    return {key: getattr(record, key) for key in _ROW_KEYS} | extra
+
+
+def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
+    rows = []
+    for case in cases:
+        kernel, config, basis = next(common.selector.options(case.problem, pattern))
+        record = Record("bench", case.problem.op, kernel.name, case.name, "skip", count=case.count)
+        rows.append(_row(record, basis) | {"config": config, "message": "dry run"})
+    if not common.as_json:
+        _print([row | {"message": ""} for row in rows])
+        click.echo(f"\n{len(cases)} problems would be timed on {common.device}")
+    return Pass(str(common.device), 0, rows)
+
+
+def _print(rows: Sequence[dict[str, Any]]) -> None:
+    lines = []
+    for row in rows:
+        rate = f"{row['gflops']:.1f}" if row["gflops"] else "-"
+        about = (row["kernel"], row["basis"], row["message"].partition("\n")[0] or show_config(row["config"]))
+        lines.append((row["op"], row["case"], row["count"], show_us(row["us"]), rate, *about))
+    print_table(["op", "case", "count", "time", "GFLOP/s", "kernel", "from", "config"], lines)

@@ -1,9 +1,12 @@
 """The options that several commands share, and what they stand for."""
 
 import contextlib
+import logging
+import math
+import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, wraps
 from pathlib import Path
@@ -11,23 +14,38 @@ from typing import Any
 
 import click
 
-from kreg.cases.models import open_model
+from kreg.cases import tables
+from kreg.cases.keywords import keyword_matcher
+from kreg.cases.models import open_models
+from kreg.cases.sheets import cell_value, column_name
 from kreg.cases.supply import Supply
-from kreg.cases.tables import read_table
 from kreg.check.runner import DEFAULT_TIMEOUT, LocalRunner, Runner
+from kreg.cli.capture import MODEL_OPTIONS
 from kreg.cli.output import json_option
 from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.dtypes import PRECISIONS
-from kreg.core.errors import KregError
-from kreg.registry import Registry, load_registry
+from kreg.core.errors import KregError, suggestion
+from kreg.core.problem import Config, freeze
+from kreg.records.references import References
+from kreg.registry import Kernel, Registry, load_registry
+from kreg.registry.pins import pin
 from kreg.runtime.devices import pick_device
 from kreg.store import blobs
 from kreg.store.results import Results
 from kreg.tune.selection import Selector
 
 _MAX_BATCHES = 1024
-SECONDS = click.FloatRange(0, 1e6, min_open=True)
+log = logging.getLogger("kreg")
+
+
+class _Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        return self.fail("nan is not a number of seconds", param, ctx) if math.isnan(seconds) else seconds
+
+
+SECONDS = _Seconds(0, 1e6, min_open=True)
 
 
 def _parse_batches(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...]:
@@ -35,36 +53,85 @@ def _parse_batches(ctx: click.Context, param: click.Parameter, text: str | None)
     for part in text.split(",") if text is not None else ():
         match = re.fullmatch(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-        if not 0 < first <= last < first + _MAX_BATCHES:
+        if not 0 < first <= last < first + _MAX_BATCHES - len(batches):
             raise click.BadParameter(f'"{part}": give up to {_MAX_BATCHES} positive sizes, as in 1,8 or 1-16')
         batches += range(first, last + 1)
     return tuple(dict.fromkeys(batches))
 
 
-_OPTIONS = (
-    click.option("--registry", "registries", multiple=True, metavar="FILE", help="Layer this over the built-in one."),
+def _parse_settings(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    settings = {}
+    for text in texts:
+        name, _, values = (part.strip() for part in text.partition("="))
+        settings[name] = tuple(value.strip() for value in values.split(","))
+        if not name or not all(settings[name]):
+            raise click.BadParameter(f'"{text}": write it as NAME=VALUE, as in in_channels=256 or WG=64,128')
+    return settings
+
+
+def _parse_keyword(ctx: click.Context, param: click.Parameter, text: str) -> str:
+    keyword_matcher(text)
+    return text
+
+
+registry_option = click.option(
+    "--registry", "registries", multiple=True, metavar="FILE", help="Layer this over the built-in one."
+)
+device_option = click.option("--device", "device_text", metavar="TEXT", help="Part of a platform or device name.")
+timeout_option = click.option(
+    "--timeout", type=SECONDS, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="For a kernel's run."
+)
+_COMMON = (
+    registry_option,
     click.option("--model", metavar="MODEL|PACK", help="Take cases from this model, not the default one."),
     click.option("--input", "inputs", multiple=True, metavar="NAME=FILE|SHAPE|VALUE", help="Feed a model input."),
-    click.option("--shapes", metavar="CSV", help="Take cases from a shape table."),
+    *MODEL_OPTIONS,
+    click.option("--shapes", metavar="CSV", help="Take cases from a shape table: a file, or a shipped one's name."),
     click.option("--batch", "batches", metavar="1,8|1-16", callback=_parse_batches, help="Batch sizes."),
-    click.option("--device", "device_text", metavar="TEXT", help="Part of a platform or device name."),
+    device_option,
     click.option("--precision", type=click.Choice(list(PRECISIONS), case_sensitive=False), default="fp32"),
-    click.option("--timeout", type=SECONDS, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="For a kernel's run."),
+    timeout_option,
     json_option,
+)
+_CASES = (
+    click.option("-k", "keyword", default="", metavar="EXPR", callback=_parse_keyword, help="Only matching cases."),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_parse_settings,
+        help="Override a table column or a tunable.",
+    ),
+    click.option("--references", "references_folder", metavar="DIR", help="Where saved references are kept."),
+    click.option("--dry-run", is_flag=True, help="List what would run, and stop."),
 )
 
 
 @dataclass
 class Common:
-    registries: tuple[str, ...]
-    model: str | None
-    inputs: tuple[str, ...]
-    shapes: str | None
-    batches: tuple[int, ...]
-    device_text: str | None
-    precision: str
-    timeout: float
-    as_json: bool
+    registries: tuple[str, ...] = ()
+    model: str | None = None
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    model_fn: str | None = None
+    gradients: bool = False
+    allow_code: bool = False
+    shapes: str | None = None
+    batches: tuple[int, ...] = ()
+    device_text: str | None = None
+    precision: str = "fp32"
+    timeout: float = DEFAULT_TIMEOUT
+    as_json: bool = False
+    # From `case_options`.
+    keyword: str = ""
+    settings: Mapping[str, Sequence[str]] | None = None
+    references_folder: str | None = None
+    dry_run: bool = False
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> "Common":
+        return Common(**{field.name: freeze(options[field.name]) for field in fields(Common) if field.name in options})
 
     @cached_property
     def registry(self) -> Registry:
@@ -83,10 +150,42 @@ class Common:
         return Selector(self.registry, self.device, self.results)
 
     @cached_property
+    def references(self) -> References:
+        return References(self.registry, Path(self.references_folder) if self.references_folder else None)
+
+    @cached_property
+    def _file_table(self) -> tables.Table | None:
+        return tables.read_table(self.shapes) if self.shapes else None
+
+    @cached_property
+    def pins(self) -> dict[str, Sequence[str]]:
+        """What --set says of tunables. The rest of it is about table columns."""
+        declared = self.registry.declared_kernels.values()
+        tunables = {name for kernels in declared for kernel in kernels.values() for name in kernel.table.tune}
+        tunables -= set(self._file_table.columns if self._file_table else ())
+        return {name: values for name, values in (self.settings or {}).items() if name in tunables}
+
+    @cached_property
+    def table(self) -> tables.Table | None:
+        settings = {name: values for name, values in (self.settings or {}).items() if name not in self.pins}
+        columns = {column_name(name): [cell_value(text) for text in texts] for name, texts in settings.items()}
+        return (self._file_table or tables.BLANK_TABLE).overridden(columns) if columns else self._file_table
+
+    @cached_property
     def supply(self) -> Supply:
-        table = read_table(self.shapes) if self.shapes else None
-        pack = open_model(Path(self.model) if self.model else None, self.inputs) if self.model or not table else None
-        return Supply(self.registry, pack, table, self.batches, self.precision)
+        packs = []
+        if self.model or not self.table:
+            packs = open_models(
+                Path(self.model) if self.model else None,
+                self.inputs,
+                self.registry,
+                batches=self.batches,
+                outputs=self.outputs,
+                model_fn=self.model_fn,
+                gradients=self.gradients,
+                allow_code=self.allow_code,
+            )
+        return Supply(self.registry, packs, self.table, self.batches, self.precision)
 
     @contextlib.contextmanager
     def runner(self) -> Iterator[Runner]:
@@ -95,50 +194,102 @@ class Common:
             yield runner
         blobs.trim(limit)
 
+    def on(self, device: Device) -> "Common":
+        """The same options for a given device. What has been loaded so far is shared."""
+        other = Common()
+        vars(other).update(vars(self), device=device, selector=Selector(self.registry, device, self.results))
+        return other
+
     def ops(self, patterns: Sequence[str], everything: bool, kernel: str) -> list[str]:
         if bool(patterns) == everything:
             raise click.UsageError("name one or more ops, or give --all")
         names = self.registry.names if everything else self.registry.select(patterns)
-        names = names if self.model else self.supply.described_ops(names)
-        if kernel != "*" and not any(self.registry.kernels(name, kernel) for name in names):
-            known = sorted({found.name for name in names for found in self.registry.kernels(name)})
+        if kernel != "*" and not self.kernels(names, kernel):
+            known = sorted({found.name for found in self.kernels(names)})
             raise KregError(f'no kernel matches "{kernel}"; there are: {", ".join(known)}')
-        return names
+        self._check_settings(names, kernel)
+        if not self.table:
+            return names
+        described = tables.described_ops(self.registry, self.table, names)
+        if self.model:
+            return names
+        for name in sorted(set(names) - set(described)) if len(names) <= len(patterns) else ():
+            log.warning("%s: %s; it is left out", self.table.path, tables.mismatch(self._op(name), self.table))
+        return described
+
+    def _op(self, name: str) -> Any:
+        return self.registry.forms(name)[0]
+
+    def kernels(self, names: Sequence[str], pattern: str = "*") -> list[Kernel]:
+        return [kernel for name in names for kernel in self.registry.kernels(name, pattern)]
+
+    def _check_settings(self, names: Sequence[str], kernel: str) -> None:
+        for name in self.settings or {}:
+            tunables = sorted({tunable for found in self.kernels(names, kernel) for tunable in found.table.tune})
+            columns = sorted({column for op in names for column in tables.table_columns(self._op(op))})
+            if name not in tunables if name in self.pins else column_name(name) not in columns:
+                hint = suggestion(name, tunables + columns) or f"; there are: {', '.join(tunables + columns) or 'none'}"
+                raise KregError(f'--set: "{name}" is neither a tunable nor a table column of what is selected{hint}')
 
     def timed_cases(self, patterns: Sequence[str], everything: bool, kernel: str) -> list[Case]:
         """The cases to tune or time. With --all and --model, just what that model runs."""
         names = self.ops(patterns, everything, kernel)
         if everything and self.model:
             names = [name for name in names if name in self.supply.model_ops()]
-        cases = [
-            case
-            for name in names
-            if self.registry.kernels(name, kernel)
-            for case in self.supply.cases(name, lambda p: bool(self.registry.applicable(p, self.device, kernel)))
-        ]
+        pin(self.kernels(names, kernel), self.pins)
+        cases = []
+        for name in (name for name in names if self.registry.kernels(name, kernel)):
+            found = self.supply.cases(name, lambda p: bool(self.registry.applicable(p, self.device, kernel)))
+            cases += self.references.for_timing(name, found)
         if not cases:
             raise KregError(f"no kernel of {', '.join(names)} applies to any of these cases on {self.device}")
-        return cases
+        matches = keyword_matcher(self.keyword)
+        if wanted := [case for case in cases if matches(f"{case.problem.op} {case.name} {case.origin} {case.source}")]:
+            return wanted
+        raise KregError(f'-k "{self.keyword}" matches none of the {len(cases)} cases; --dry-run without it lists them')
 
-    def as_arguments(self) -> str:
-        """The flags that give these same cases again."""
-        pairs = [("--registry", file) for file in self.registries] + [("--input", item) for item in self.inputs]
-        pairs += [("--model", self.model or ""), ("--shapes", self.shapes or ""), ("--device", self.device_text or "")]
-        pairs += [("--batch", ",".join(map(str, self.batches))), ("--precision", self.precision.replace("fp32", ""))]
-        return shlex.join(word for pair in pairs if pair[1] for word in pair)
+    def as_arguments(self, config: Config | None = None) -> str:
+        """The flags that give these same cases again, and `config` for them."""
+        settings = {name: ",".join(values) for name, values in (self.settings or {}).items()} | dict(config or {})
+        values = {
+            "--registry": self.registries,
+            "--model": [self.model],
+            "--input": self.inputs,
+            "--output": self.outputs,
+            "--model-fn": [self.model_fn],
+            "--shapes": [self.shapes],
+            "--batch": [",".join(map(str, self.batches))],
+            "--precision": [self.precision.replace("fp32", "")],
+            "--device": [self.device_text or os.environ.get("KREG_DEVICE")],
+            "--timeout": [self.timeout != DEFAULT_TIMEOUT and f"{self.timeout:g}"],
+            "--references": [self.references_folder],
+            "--set": [f"{name}={value}" for name, value in settings.items()],
+        }
+        words = [word for flag, items in values.items() for item in items if item for word in (flag, str(item))]
+        switches = {"--gradients": self.gradients, "--allow-code": self.allow_code}
+        return shlex.join(words + [flag for flag, given in switches.items() if given])
+
+
+def with_options(command: Callable[..., Any], options: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the shared options, and passes them as one `common` argument."""
+    """Adds the shared options, and passes them, with any `case_options`, as one `common` argument."""
 
     @wraps(command)
     def wrapper(**options: Any) -> Any:
-        common = Common(**{field.name: options.pop(field.name) for field in fields(Common)})
-        return command(common=common, **options)
+        given = {field.name: options.pop(field.name) for field in fields(Common) if field.name in options}
+        return command(common=Common.of(given), **options)
 
-    for option in reversed(_OPTIONS):
-        wrapper = option(wrapper)
-    return wrapper
+    return with_options(wrapper, _COMMON)
+
+
+def case_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options that narrow or change the cases. `common_options` takes them over."""
+    return with_options(command, _CASES)
 
 
 def op_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,56 +1,94 @@
 import time
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from kreg.check.runner import Runner
 from kreg.cli import STARTED
-from kreg.cli.options import SECONDS, Common, common_options, op_options
-from kreg.cli.output import print_json, print_table, progress, show_config, show_us
-from kreg.core.errors import KregError
+from kreg.cli.cluster import Cluster, cluster_options
+from kreg.cli.options import SECONDS, Common, case_options, common_options, op_options
+from kreg.cli.output import print_table, progress, show_config, show_us
+from kreg.cli.passes import Pass, conclude, device_runners, print_footer
+from kreg.cli.recording import Recording, record_options, resume_option
+from kreg.core.case import Case
+from kreg.records.studies import StudyLog
 from kreg.tune.search import STRATEGIES
 from kreg.tune.study import Candidate, Study
 from kreg.tune.tuner import Limits, Tuner
 
+_LEAST_BUDGET = 10.0  # seconds that a resumed run gets, so that it can conclude
+_REJECTIONS_SHOWN = 30
+
 
 @click.command()
 @op_options
+@case_options
 @click.option("--budget", type=SECONDS, metavar="SECONDS", help="For the whole command.")
 @click.option("--trials", type=click.IntRange(1), metavar="N", help="For each problem, counting earlier runs'.")
 @click.option("--strategy", type=click.Choice(list(STRATEGIES)), default="model", show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="For the search.")
+@resume_option
+@record_options
+@cluster_options
 @common_options
 def command(
     common: Common,
+    recording: Recording,
     ops: tuple[str, ...],
     everything: bool,
     kernel: str,
     budget: float | None,
-    trials: int | None,
-    strategy: str,
-    seed: int,
+    cluster: Cluster | None,
+    **limits: Any,
 ) -> int:
-    cases = common.timed_cases(ops, everything, kernel)
-    limits = Limits(STARTED + budget if budget else None, trials, strategy, seed)
-    with common.runner() as runner, progress(budget) as update:
-
-        def on_trial(study: Study, candidate: Candidate) -> None:
-            done = sum(len(study.candidates) for study in tuner.studies)
-            update(time.monotonic() - STARTED, f"{done} trials; {study.case.name}: {show_us(study.best_us)}")
-
-        tuner = Tuner(common.registry, runner, common.results, limits, on_trial)
-        studies = tuner.tune(cases, kernel)
-    if common.as_json:
-        print_json({"device": str(common.device), "results": [_row(study) for study in studies]})
-    else:
-        _print(studies, str(common.device))
-    if any(not study.winner and any(c.trial.failed for c in study.candidates) for study in studies):
-        return 1
-    if not any(study.winner for study in studies):
-        raise KregError("no trial finished; give a larger --budget")
-    return 0
+    common.ops(ops, everything, kernel)
+    passes: list[Pass] = []
+    with device_runners(common, cluster) as runners:
+        for on_device, runner in runners:
+            cases = on_device.timed_cases(ops, everything, kernel)
+            share = budget and (STARTED + budget - time.monotonic()) / (len(runners) - len(passes))
+            if common.dry_run:
+                passes.append(_list(on_device, cases, kernel))
+            else:
+                passes.append(_tune(on_device, runner, recording, cases, kernel, share, limits))
+    return conclude(passes, common.as_json, "no trial finished; give a larger --budget")
 
 
-def _row(study: Study) -> dict[str, Any]:
+def _tune(
+    common: Common,
+    runner: Runner,
+    recording: Recording,
+    cases: Sequence[Case],
+    kernel: str,
+    seconds: float | None,
+    limits: dict[str, Any],
+) -> Pass:
+    began = time.monotonic()
+    with recording.start(common) as recorder:
+        if seconds is not None:
+            seconds = max(seconds - recorder.run.seconds, min(seconds, _LEAST_BUDGET))
+        study_log = StudyLog(recorder)
+        with progress(seconds) as update:
+
+            def on_trial(study: Study, candidate: Candidate) -> None:
+                study_log.add_trial(study, candidate)
+                status = f"{study_log.trials} trials; {study.case.name}: {show_us(study.best_us)}"
+                update(time.monotonic() - began, status)
+
+            deadline = None if seconds is None else began + seconds
+            tuner = Tuner(common.registry, runner, common.results, Limits(deadline, **limits), on_trial)
+            studies = tuner.tune(cases, kernel)
+        rows = [_row(study, study_log.conclude(study)) for study in studies]
+        failed = any(not study.winner and any(c.trial.failed for c in study.candidates) for study in studies)
+        recorder.exit = 1 if failed else 0 if any(study.winner for study in studies) else 2
+    if not common.as_json:
+        _print(rows, str(common.device), recorder.run.id)
+    return Pass(str(common.device), recorder.exit, rows, recorder.run.id)
+
+
+def _row(study: Study, result_id: str | None = None) -> dict[str, Any]:
     winner = study.winner
     return {
         "op": study.case.problem.op,
@@ -62,6 +100,7 @@ def _row(study: Study) -> dict[str, Any]:
         "trials": len(study.candidates),
         "reused": study.reused,
         "count": study.case.count,
+        "id": result_id,
         "rejected": [
             {"kernel": c.kernel.name, "config": c.config, "status": c.trial.status, "message": c.trial.message}
             for c in study.rejected
@@ -69,8 +108,21 @@ def _row(study: Study) -> dict[str, Any]:
     }
 
 
-def _print(studies: list[Study], device: str) -> None:
-    rows = [_row(study) for study in studies]
+def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
+    rows, lines = [], []
+    for case in cases:
+        scope = common.registry.scope(case.problem, common.device)
+        kernels = common.registry.preferred(case.problem, common.device, pattern)
+        spaces = {kernel.name: kernel.search_space(scope).size for kernel in kernels}
+        rows.append(_row(Study(case, [])) | {"spaces": spaces})
+        lines.append((case.problem.op, case.name, case.count, ", ".join(f"{k} ({n:,})" for k, n in spaces.items())))
+    if not common.as_json:
+        print_table(["op", "case", "count", "kernels (configurations, before their rules)"], lines)
+        click.echo(f"\n{len(cases)} problems would be tuned on {common.device}")
+    return Pass(str(common.device), 0, rows)
+
+
+def _print(rows: list[dict[str, Any]], device: str, run: int) -> None:
     print_table(
         ["op", "case", "trials", "untuned", "best", "kernel", "config"],
         [
@@ -79,11 +131,17 @@ def _print(studies: list[Study], device: str) -> None:
             for times in [(show_us(r["default_us"]), show_us(r["best_us"]))]
         ],
     )
-    for row in rows:
-        for entry in row["rejected"]:
-            cause = entry["message"].partition("\n")[0]
-            click.echo(
-                f"rejected {row['op']}.{entry['kernel']} {show_config(entry['config'])} on {row['case']}: {cause}"
-            )
+    rejected = [(row, entry) for row in rows for entry in row["rejected"]]
+    # Wrong results first: they matter more than configurations that the device has no room for.
+    rejected.sort(key=lambda pair: pair[1]["status"] == "skip")
+    for row, entry in rejected[:_REJECTIONS_SHOWN]:
+        cause = entry["message"].partition("\n")[0]
+        click.echo(f"rejected {row['op']}.{entry['kernel']} {show_config(entry['config'])} on {row['case']}: {cause}")
+    if rest := Counter(entry["status"] for _, entry in rejected[_REJECTIONS_SHOWN:]):
+        click.echo(f"also rejected: {', '.join(f'{n} {status}' for status, n in rest.items())}; --json lists them")
+    if unreached := sum(not row["trials"] for row in rows):
+        click.echo(f"{unreached} of {len(rows)} problems got no trial; a larger --budget reaches them")
     total = sum(row["best_us"] * row["count"] for row in rows if row["best_us"])
-    click.echo(f"\n{sum(row['trials'] for row in rows)} trials on {device}; winners total {show_us(total)} by count")
+    trials, reused = (sum(row[key] for row in rows) for key in ("trials", "reused"))
+    earlier = f" ({reused} from earlier runs)" if reused else ""
+    print_footer(f"{trials} trials{earlier} on {device}; winners total {show_us(total)} by count", run)

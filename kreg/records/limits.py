@@ -10,7 +10,6 @@ from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
 from kreg.core.process import Child
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
-from kreg.runtime.timing import Stopwatch
 from kreg.store.database import Database
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS limits (device TEXT PRIMARY KEY, driver TEXT, gflops REAL, gbps REAL)"
@@ -59,7 +58,7 @@ def _best_us(session: Session, plan: Plan) -> float:
     executable = Executable(session, plan)
     for buffer in plan.buffers:
         session.fill(executable.buffers[buffer.name], 0x3F800000, 0, buffer.nbytes)
-    watch, end = Stopwatch(executable.enqueue, session.finish), time.monotonic() + _SECONDS
+    watch, end = session.stopwatch(executable.enqueue), time.monotonic() + _SECONDS
     samples: list[float] = []
     while len(samples) < 4 or time.monotonic() < end:
         samples.append(watch.sample())

@@ -1,0 +1,49 @@
+"""Records a bench run."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kreg.check.runner import Runner
+from kreg.core.case import Case
+from kreg.core.errors import KregError
+from kreg.core.trial import Trial
+from kreg.records.recorder import Recorder
+from kreg.store.records import Record
+from kreg.tune.bench import bench
+from kreg.tune.selection import Selector
+
+
+def bench_cases(
+    recorder: Recorder, selector: Selector, runner: Runner, cases: Sequence[Case], pattern: str = "*", repeat: int = 1
+) -> Iterator[tuple[Record, str]]:
+    """Each case's record, and what its kernel was chosen on. A resumed run keeps the times of unchanged plans."""
+    earlier = {(record.op, record.case, record.plan): record for record in recorder.earlier}
+    kept: list[Record] = []
+    for case in cases:
+        try:
+            choice = selector.choose(case.problem, pattern)
+        except KregError as error:
+            kernel, config, basis = next(selector.options(case.problem, pattern))
+            failure = Trial("build-error", f"build error: {error}")
+            yield recorder.add_timed("bench", case, kernel, config, None, failure), basis
+            continue
+        if record := earlier.get((case.problem.op, case.name, choice.plan.key)):
+            kept.append(record)
+        else:
+            trials = [bench(selector, runner, case, pattern)[1]]
+            while len(trials) < repeat and trials[-1].passed:
+                trials.append(bench(selector, runner, case, pattern)[1])
+            record = recorder.add_timed("bench", case, choice.kernel, choice.config, choice.plan, pooled(trials))
+        yield record, choice.basis
+    recorder.keep_only(kept)
+
+
+def pooled(trials: Sequence[Trial]) -> Trial:
+    """The median time. Its spread also covers how far the timings lie apart."""
+    if not trials[-1].passed:
+        return trials[-1]
+    times = [trial.us or 0.0 for trial in trials]
+    median = statistics.median(times)
+    within = statistics.median(trial.spread or 0.0 for trial in trials)
+    return replace(trials[-1], us=median, spread=max(within, (max(times) - min(times)) / 2 / (median or 1)))

@@ -1,0 +1,202 @@
+"""Recorded runs: what was asked, on what, with which sources, and every result."""
+
+import secrets
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from kreg.core.device import Device
+from kreg.core.digest import digest
+from kreg.core.errors import KregError, suggestion
+from kreg.core.plan import Plan
+from kreg.core.problem import Problem
+from kreg.core.trial import ErrorMap, Status
+from kreg.store.database import Database
+
+FORMAT = 1
+T = TypeVar("T")
+Kind = Literal["test", "trial", "winner", "bench", "layer"]
+Statement = tuple[str, Sequence[Any]]
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY AUTOINCREMENT, token TEXT, format INTEGER, body BLOB);
+CREATE TABLE IF NOT EXISTS records (
+    run INTEGER, number INTEGER, kind TEXT, status TEXT, body BLOB, PRIMARY KEY (run, number));
+CREATE TABLE IF NOT EXISTS sources (key TEXT PRIMARY KEY, data BLOB)
+"""
+
+
+class Run(Struct):
+    command: str
+    arguments: list[str]  # as typed
+    options: dict[str, Any]  # as parsed
+    folder: str  # what relative paths in them start from
+    device: Device
+    versions: dict[str, str]
+    started: float
+    seed: int = 0
+    name: str | None = None
+    host: str | None = None
+    model: str | None = None  # a digest of the model's tensors
+    seconds: float = 0.0
+    exit: int | None = None  # None until it finishes
+    id: int = 0
+
+
+class Record(Struct, omit_defaults=True):
+    kind: Kind
+    op: str
+    kernel: str
+    case: str
+    status: Status
+    origin: str = "edge"
+    message: str = ""
+    warning: str = ""
+    config: dict[str, Any] | None = None
+    used: float | None = None
+    us: float | None = None
+    spread: float | None = None
+    default_us: float | None = None
+    count: int = 1
+    flops: float | None = None
+    nbytes: int | None = None
+    error_map: ErrorMap | None = None
+    reproduce: str = ""
+    time: float = 0.0
+    # What a replay needs. `problem` and `plan` are keys of stored sources.
+    problem: str = ""
+    plan: str = ""
+    tolerance: dict[str, Any] = {}
+    fill: str = ""
+    seed: int = 0
+    source: str = ""
+    sanitize: bool = False
+    run: int = 0
+    number: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.run}.{self.number}"
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in ("pass", "skip")
+
+
+def _decoded(bodies: Iterable[Any], kind: type[T]) -> Iterator[T]:
+    """Rows salvaged from a damaged file can hold anything; those are left out."""
+    decoder = msgspec.json.Decoder(kind)
+    for body in bodies:
+        try:
+            yield decoder.decode(body)
+        except (ValueError, TypeError, msgspec.MsgspecError):
+            continue
+
+
+class Records:
+    def __init__(self) -> None:
+        self.database = Database(_SCHEMA)
+
+    def begin(self, run: Run) -> None:
+        """Gives the run its id, which stays 0 if it could not be stored."""
+        token = secrets.token_hex(8)
+        self.database.write(("INSERT INTO runs VALUES (NULL, ?, ?, ?)", (token, FORMAT, msgspec.json.encode(run))))
+        run.id = max(
+            (found for (found,) in self.database.read("SELECT id FROM runs WHERE token = ?", token)), default=0
+        )
+
+    def append(self, run: Run, records: Sequence[Record] = (), sources: Iterable[Plan | Problem] = ()) -> None:
+        """One transaction: the run as it now stands, more of its records, and the sources that they name."""
+        statements: list[Statement] = [("UPDATE runs SET body = ? WHERE id = ?", (msgspec.json.encode(run), run.id))]
+        for record in records:
+            row = (run.id, record.number, record.kind, record.status, msgspec.json.encode(record))
+            statements.append(("INSERT OR REPLACE INTO records VALUES (?,?,?,?,?)", row))
+        texts: dict[str, str] = {}
+        for source in self._unstored({source.key: source for source in sources}).values():
+            if isinstance(source, Plan):
+                # Many plans share a program, so a stored plan names its programs' texts by key.
+                texts |= {digest(program.source): program.source for program in source.programs}
+                named = tuple(replace(program, source=digest(program.source)) for program in source.programs)
+                texts[source.key] = replace(source, programs=named).to_json()
+            else:
+                texts[source.key] = source.to_json()
+        for key, text in self._unstored(texts).items():
+            statements.append(("INSERT OR IGNORE INTO sources VALUES (?,?)", (key, zlib.compress(text.encode()))))
+        self.database.write(*statements)
+
+    def _unstored(self, by_key: Mapping[str, T]) -> dict[str, T]:
+        keys = msgspec.json.encode(list(by_key)).decode()
+        rows = self.database.read("SELECT key FROM sources WHERE key IN (SELECT value FROM json_each(?))", keys)
+        stored = {key for (key,) in rows}
+        return {key: value for key, value in by_key.items() if key not in stored}
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        found = []
+        for number, version, body in self.database.read("SELECT id, format, body FROM runs ORDER BY id"):
+            if isinstance(version, int) and version > FORMAT:
+                raise KregError(f"run {number} has format {version}, and this kreg reads up to {FORMAT}; upgrade kreg")
+            found += [msgspec.structs.replace(run, id=number) for run in _decoded([body], Run)]
+        return found
+
+    def run(self, text: str) -> Run:
+        """By number, by name (the latest of that name), or "last"."""
+        runs = self.runs()
+        if not runs:
+            raise KregError("no run is recorded yet; `kreg test`, `kreg tune` and `kreg bench` record theirs")
+        matches = [run for run in runs if text in (str(run.id), run.name, "last")]
+        if not matches:
+            hint = suggestion(text, [run.name for run in runs if run.name]) or "; `kreg runs` lists them"
+            raise KregError(f'there is no run "{text}"{hint}')
+        return matches[-1]
+
+    def find(self, text: str) -> tuple[Run, list[Record]]:
+        """A run with all of its records, or, for RUN.NUMBER, with just that one."""
+        name, _, number = text.rpartition(".")
+        if not (name and number.isdecimal() and len(number) < 18) or any(run.name == text for run in self.runs()):
+            run = self.run(text)
+            return run, self.records(run)
+        run = self.run(name)
+        rows = self.database.read("SELECT body FROM records WHERE run = ? AND number = ?", run.id, int(number))
+        if not (records := list(_decoded((body for (body,) in rows), Record))):
+            raise KregError(f"run {run.id} has no result {number}; `kreg runs {run.id}` lists its results")
+        return run, records
+
+    def records(self, run: Run, kind: Kind | None = None) -> list[Record]:
+        query = "SELECT body FROM records WHERE run = ? AND kind = coalesce(?, kind) ORDER BY number"
+        return list(_decoded((body for (body,) in self.database.read(query, run.id, kind)), Record))
+
+    def tallies(self) -> dict[int, Counter[str]]:
+        """For each run, how many results have each status, and how many "trials" there were."""
+        tallies: dict[int, Counter[str]] = defaultdict(Counter)
+        query = "SELECT run, kind, status, count(*) FROM records GROUP BY run, kind, status"
+        for run, kind, status, count in self.database.read(query):
+            tallies[run]["trials" if kind == "trial" else str(status)] += count
+        return tallies
+
+    def discard(self, records: Iterable[Record]) -> None:
+        self.database.write(*(("DELETE FROM records WHERE run = ? AND number = ?", (r.run, r.number)) for r in records))
+
+    def delete(self, run: Run) -> None:
+        """Its sources stay: other runs, perhaps under way, may share them."""
+        key = (run.id,)
+        self.database.write(("DELETE FROM records WHERE run = ?", key), ("DELETE FROM runs WHERE id = ?", key))
+
+    def _text(self, key: str) -> str:
+        try:
+            ((data,),) = self.database.read("SELECT data FROM sources WHERE key = ?", key)
+            return zlib.decompress(data).decode()
+        except (ValueError, TypeError, zlib.error):
+            raise KregError(f"{self.database.path}: the recorded source {key} is missing or damaged") from None
+
+    def problem(self, key: str) -> Problem:
+        return Problem.from_json(self._text(key))
+
+    def plan(self, key: str) -> Plan:
+        plan = Plan.from_json(self._text(key))
+        return replace(plan, programs=tuple(replace(named, source=self._text(named.source)) for named in plan.programs))

@@ -1,5 +1,5 @@
 """Turns a kernel, a problem and a configuration into a plan."""
 
-from kreg.codegen.lowering import lower
+from kreg.codegen.lowering import locate, lower
 
-__all__ = ["lower"]
+__all__ = ["locate", "lower"]

@@ -7,9 +7,11 @@ from dataclasses import replace
 from kreg.core.device import Device
 from kreg.core.errors import BuildError
 from kreg.core.expr import round_up
-from kreg.core.plan import Buffer, Launch, Plan, Program, Role, Scalar
+from kreg.core.plan import Buffer, HostCall, Launch, Plan, Program, Role, Scalar
 from kreg.core.problem import Problem
 from kreg.registry import Registry
+
+MAX_ITEMS = 2**36  # work-items in one launch
 
 
 class PlanBuilder:
@@ -17,10 +19,10 @@ class PlanBuilder:
         self.registry, self.problem, self.device, self.where = registry, problem, device, where
         self.scope = registry.scope(problem, device)
         self.fused = False  # whether the kernel has applied the problem's epilogue
+        self.host: HostCall | None = None
         self.buffers: dict[str, Buffer] = {}
         self._programs: list[Program] = []
         self._launches: list[Launch] = []
-        self._varying = {name for name, tensor in problem.inputs.items() if not tensor.const}
         for name, tensor in problem.tensors.items():
             self.add_buffer(name, "input" if name in problem.inputs else "output", tensor.dtype, tensor.size)
 
@@ -40,13 +42,8 @@ class PlanBuilder:
         if any(size != int(size) for size in (*items, *(local or ()))) or min(items) < 0 or min(local or [1]) < 1:
             raise BuildError(f"{self.where}: {entry} has items {items} and local {local}; use positive whole numbers")
         sizes = tuple(round_up(int(count), int(local[axis]) if local else 1) for axis, count in enumerate(items))
-        if once and self._varying.intersection(args):
-            # Weights that change between calls are packed on every call, and so is whatever derives from them.
-            once = False
-            for buffer in [self.buffers[arg] for arg in args if isinstance(arg, str)]:
-                if buffer.role == "packed":
-                    self.buffers[buffer.name] = replace(buffer, role="scratch")
-                    self._varying.add(buffer.name)
+        if math.prod(sizes) > MAX_ITEMS:
+            raise BuildError(f"{self.where}: {entry} has {sizes} work-items; the limit is {MAX_ITEMS:,} in all")
         if math.prod(sizes):
             group = None if local is None else tuple(map(int, local))
             self._launches.append(Launch(len(self._programs), entry, tuple(args), sizes, group, once))
@@ -55,4 +52,16 @@ class PlanBuilder:
         self._programs.append(program)
 
     def finish(self) -> Plan:
-        return Plan(tuple(self._programs), tuple(self.buffers.values()), tuple(self._launches))
+        self._repack_what_varies()
+        return Plan(tuple(self._programs), tuple(self.buffers.values()), tuple(self._launches), self.host)
+
+    def _repack_what_varies(self) -> None:
+        """Weights that change between calls are packed on every call, with every step that shares their buffers."""
+        varying = {name for name, tensor in self.problem.inputs.items() if not tensor.const}
+        while stale := [at for at, call in enumerate(self._launches) if call.once and varying.intersection(call.args)]:
+            for at in stale:
+                self._launches[at] = replace(self._launches[at], once=False)
+                for name in self._launches[at].args:
+                    if isinstance(name, str) and self.buffers[name].role in ("packed", "scratch"):
+                        self.buffers[name] = replace(self.buffers[name], role="scratch")
+                        varying.add(name)

@@ -5,10 +5,12 @@ import re
 import threading
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from kreg import __version__
 from kreg.codegen.builder import PlanBuilder
 from kreg.core.digest import digest
 from kreg.core.errors import BuildError, KregError
@@ -16,6 +18,7 @@ from kreg.core.files import TEMPLATES
 from kreg.core.plan import Program, Scalar
 from kreg.core.problem import Config
 from kreg.registry import Kernel
+from kreg.registry.modules import imported_user_files
 from kreg.store.blobs import BlobCache
 
 _LOOPY_LOCK = threading.Lock()  # isl's default context is not thread-safe
@@ -27,6 +30,7 @@ class Generated(msgspec.Struct):
     args: list[str | Scalar]
     items: list[int]
     local: list[int]
+    depends: dict[str, str] = {}  # the digest of each file of the user's that was imported at the time
 
 
 @cache
@@ -37,31 +41,51 @@ def _loopy_version() -> str:
 def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
     assert kernel.builder
     # Importing loopy and running it take a second, so its output is cached by all the Python it could depend on.
-    neighbours = sorted({*kernel.path.parent.glob("*.py"), *(TEMPLATES / "lib").glob("*.py")})
-    code = [path.read_bytes() for path in neighbours]
-    key = digest(code, kernel.table, builder.problem, dict(config), builder.device, _loopy_version())
-    sources = BlobCache("sources")
-    if cached := sources.get(key):
-        result = msgspec.json.decode(cached, type=Generated)
-    else:
-        scope = builder.scope | dict(config)
-        with _LOOPY_LOCK, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                result = _translate(kernel.builder(scope), scope, set(builder.buffers))
-            except KregError:
-                raise
-            except Exception as error:
-                raise BuildError(f"{kernel.where}: loopy: {type(error).__name__}: {error}") from error
+    shipped = kernel.path.is_relative_to(TEMPLATES.resolve())
+    code = _shipped_code(kernel.path.parent) if shipped else str(kernel.path)
+    op = builder.registry.op_of(builder.problem)
+    sizes = op.shape.path.read_bytes() if op.shape else None
+    about = (kernel.table, op.table, builder.problem, dict(config), builder.device)
+    sources, key = BlobCache("sources"), digest(code, sizes, about, _loopy_version(), __version__)
+    cached = sources.get(key)
+    result = msgspec.json.decode(cached, type=Generated) if cached else None
+    if result is None or not all(_is_unchanged(Path(path), known) for path, known in result.depends.items()):
+        result = _build(builder, kernel, config)
+        if not (shipped and op.folder.is_relative_to(TEMPLATES.resolve())):
+            result.depends = {str(path): digest(text) for path, text in imported_user_files().items()}
         sources.put(key, msgspec.json.encode(result))
     builder.add_launch(result.entry, result.args, result.items, result.local, once=False)
     builder.add_program(Program(result.source, kernel.table.options))
+
+
+@cache
+def _shipped_code(folder: Path) -> str:
+    return digest([path.read_bytes() for path in sorted({*folder.glob("*.py"), *(TEMPLATES / "lib").glob("*.py")})])
+
+
+def _is_unchanged(path: Path, known: str) -> bool:
+    return path.is_file() and digest(path.read_bytes()) == known
+
+
+def _build(builder: PlanBuilder, kernel: Kernel, config: Config) -> Generated:
+    assert kernel.builder
+    scope = builder.scope | dict(config)
+    with _LOOPY_LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return _translate(kernel.builder(scope), scope, set(builder.buffers))
+        except KregError:
+            raise
+        except Exception as error:
+            raise BuildError(f"{kernel.where}: loopy: {type(error).__name__}: {error}") from error
 
 
 def _translate(unit: Any, scope: dict[str, Any], buffers: set[str]) -> Generated:
     import loopy
     from pymbolic import evaluate
 
+    if not isinstance(unit, loopy.TranslationUnit):
+        raise TypeError("the function must return a loopy kernel; one that computes the result needs host = true")
     unit = loopy.preprocess_program(unit.copy(target=loopy.OpenCLTarget()))
     entry = unit.default_entrypoint.copy(target=unit.target)
     unit = unit.with_kernel(entry)

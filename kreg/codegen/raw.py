@@ -1,41 +1,17 @@
 """Plans for a user's own OpenCL file."""
 
-import re
-from pathlib import Path
 from typing import Any
 
 from kreg.codegen.builder import PlanBuilder
+from kreg.codegen.includes import expand_includes, split_options
 from kreg.core.errors import BuildError
 from kreg.core.expr import Expr
-from kreg.core.files import TEMPLATES, read_text
+from kreg.core.files import read_text
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Tensor
 from kreg.registry import Kernel
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">].*$', re.MULTILINE)
 _INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_MAX_INCLUDE_DEPTH = 32
-
-
-def expand_includes(source: str, path: Path, folder: Path, chain: tuple[Path, ...] = ()) -> str:
-    """Pastes in included files, so that a change to any of them changes the binary's key."""
-
-    def paste(match: re.Match[str]) -> str:
-        found = next(
-            (base / match[1] for base in (path.parent, folder, TEMPLATES) if (base / match[1]).is_file()), None
-        )
-        if found is None:
-            return match[0]  # it may be inside an #if that is off; otherwise the compiler reports it
-        if found.resolve() in chain or len(chain) > _MAX_INCLUDE_DEPTH:
-            return ""
-        body = expand_includes(read_text(found), found, folder, (*chain, found.resolve()))
-        if re.search(r"^\s*#\s*pragma\s+once", body, re.MULTILINE):
-            guard = "ONCE_" + re.sub(r"\W", "_", match[1])
-            body = f"#ifndef {guard}\n#define {guard}\n#line 1\n{body}\n#endif"
-        next_line = source.count("\n", 0, match.start()) + 2
-        return f'#line 1 "{found.name}"\n{body}\n#line {next_line} "{path.name}"'
-
-    return _INCLUDE.sub(paste, source)
 
 
 def _integer(dtype: str, value: Any) -> Scalar:
@@ -59,7 +35,7 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
     )
     for role, sizes in extras:
         for name, size in sizes.items():
-            count = int(Expr(size, f"{kernel.where}.{role}.{name}")(scope))
+            count = _size(size, scope, f"{kernel.where}.{role}.{name}")
             builder.add_buffer(name, role, "float32", count)
             scope[name] = Tensor((count,))
     where = f"{kernel.where}.launch"
@@ -68,9 +44,10 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
         items = [_size(size, scope, where) for size in launch.items]
         local = None if launch.local is None else [_size(size, scope, where) for size in launch.local]
         builder.add_launch(launch.entry, args, items, local, launch.once)
-    source = expand_includes(read_text(kernel.path), kernel.path, kernel.folder, (kernel.path,))
+    options, folders = split_options(kernel.table.options, kernel.folder, kernel.where)
+    source = expand_includes(read_text(kernel.path), kernel.path, folders, (kernel.path,))
     defines = [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in config.items()]
-    builder.add_program(Program(f'#line 1 "{kernel.path.name}"\n{source}', (*defines, *kernel.table.options)))
+    builder.add_program(Program(f'#line 1 "{kernel.path.name}"\n{source}', (*defines, *options)))
 
 
 def _size(text: str | int, scope: dict[str, Any], where: str) -> int:

@@ -1,24 +1,22 @@
 """Plans for Mako templates. docs/templates.md describes what a template can use."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mako import exceptions
-from mako.lookup import TemplateCollection
-from mako.template import Template
+from mako.runtime import Context
 
 from kreg.codegen import ctext
 from kreg.codegen.accessors import Accessor
 from kreg.codegen.builder import PlanBuilder
 from kreg.codegen.expressions import Epilogue, apply_expr
-from kreg.codegen.raw import expand_includes
-from kreg.core.errors import BuildError
+from kreg.codegen.includes import expand_includes, split_options
+from kreg.codegen.loading import Lookup
+from kreg.codegen.tracing import Tracer, annotate, template_error
 from kreg.core.expr import cdiv, round_up
-from kreg.core.files import read_text
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Tensor
 from kreg.registry import Kernel
@@ -28,25 +26,6 @@ _FUNCTIONS = {
     function.__name__: function
     for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
 }
-
-
-class _Lookup(TemplateCollection):
-    """Finds library files as the registry finds sources. Templates are cached by their text, never by date."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def adjust_uri(self, uri: str, filename: str | None) -> str:
-        beside = Path(filename or "").parent / uri
-        return str(beside if beside.is_file() else find_file(uri.lstrip("/"), self.folder, filename or uri))
-
-    def get_template(self, uri: str, relativeto: str | None = None) -> Template:
-        return _compile(uri, read_text(Path(uri)), self.folder)
-
-
-@lru_cache(maxsize=1024)
-def _compile(path: str, text: str, folder: Path) -> Template:
-    return Template(text, filename=path, uri=path, lookup=_Lookup(folder), strict_undefined=True, enable_loop=False)
 
 
 class Declarations:
@@ -120,28 +99,43 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
 
 
 def render(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, Any], options: tuple = ()) -> None:
+    text = io.StringIO()
+    plan = _run(builder, path, folder, config, text)
+    options, folders = split_options(options, folder, builder.where)
+    source = expand_includes(_assemble(text.getvalue(), plan), path, folders)
+    builder.add_program(Program(source, options, tuple(plan.rewrites)))
+
+
+def locate(message: str, builder: PlanBuilder, kernel: Kernel, config: Config) -> str:
+    tracer = Tracer()
+    plan = _run(builder, kernel.path, kernel.folder, config, tracer)
+    source = _assemble(tracer.getvalue(), plan)
+    helpers = sum(bool(line.strip()) for helper in plan.helpers.values() for line in helper.splitlines())
+    places = tracer.places(source, len(_split_header(tracer.getvalue())[0]), helpers)
+    _, folders = split_options(kernel.table.options, kernel.folder, kernel.where)
+    return annotate(message, kernel.path, source, places, expand_includes(source, kernel.path, folders))
+
+
+def _run(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, Any], buffer: object) -> Declarations:
     plan = Declarations(builder, folder)
     op = builder.registry.op_of(builder.problem)
     tensors = op.group(plan.tensors)
-    inputs = [tensors[name] for name in op.inputs]
-    names = _FUNCTIONS | {"plan": plan, "kernel": plan.kernel, "inputs": inputs}
+    own = {"plan": plan, "kernel": plan.kernel, "inputs": [tensors[name] for name in op.inputs]}
+    names = _FUNCTIONS | own | builder.scope | tensors | dict(config)
     try:
-        body = _Lookup(folder).get_template(str(path)).render(**names | builder.scope | tensors | dict(config))
+        Lookup(folder).get_template(str(path)).render_context(Context(buffer, **names), **names)
     except Exception as error:
-        raise BuildError(f"{_place(path)}: {type(error).__name__}: {error}") from error
-    source = ctext.tidy(_with_helpers(body, list(plan.helpers.values())))
-    builder.add_program(Program(expand_includes(source, path, folder), options, tuple(plan.rewrites)))
+        raise template_error(error, path, names) from error
+    return plan
 
 
-def _with_helpers(body: str, helpers: list[str]) -> str:
+def _assemble(body: str, plan: Declarations) -> str:
     """Puts the helpers after the header comment."""
+    header, rest = _split_header(body)
+    return ctext.tidy("\n\n".join(["\n".join(header), *plan.helpers.values(), "\n".join(rest)]))
+
+
+def _split_header(body: str) -> tuple[list[str], list[str]]:
     lines = body.strip().splitlines()
     start = next((index for index, line in enumerate(lines) if not line.startswith("//")), len(lines))
-    return "\n\n".join(["\n".join(lines[:start]), *helpers, "\n".join(lines[start:])])
-
-
-def _place(path: Path) -> str:
-    """The template line that raised the exception being handled."""
-    trace = exceptions.RichTraceback()
-    places = [f"{record[4]}:{record[5]}" for record in trace.records if record[4]]
-    return places[-1] if places else str(path)
+    return lines[:start], lines[start:]

@@ -1,6 +1,5 @@
 """Errors that kreg shows to users as a message, without a traceback."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -18,6 +17,8 @@ class BuildError(KregError):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns ` (did you mean "x"?)` when one of `known` is close to `name`, else nothing."""
+    import difflib
+
     by_lower = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    close = difflib.get_close_matches(name[:200].lower(), by_lower, n=1)
     return f' (did you mean "{by_lower[close[0]]}"?)' if close else ""

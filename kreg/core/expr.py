@@ -2,7 +2,11 @@
 
 import ast
 import math
-from collections.abc import Mapping
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from kreg.core.errors import KregError, suggestion
@@ -10,6 +14,7 @@ from kreg.core.errors import KregError, suggestion
 MAX_LENGTH = 1000
 MAX_BITS = 256
 MAX_REPEAT = 1000
+PARSING = threading.RLock()  # ast.parse is not thread-safe in Python 3.11
 
 
 def cdiv(a: int, b: int) -> int:
@@ -20,15 +25,6 @@ def round_up(a: int, multiple: int) -> int:
     return cdiv(a, multiple) * multiple
 
 
-FUNCTIONS: dict[str, Any] = {
-    **{function.__name__: function for function in (abs, all, any, bool, float, int, len, max, min, sum)},
-    **{function.__name__: function for function in (cdiv, round_up, math.prod, math.sqrt, math.log2, math.gcd)},
-    "ceil": math.ceil,
-    "floor": math.floor,
-    "inf": math.inf,
-    "true": True,
-    "false": False,
-}
 _SYNTAX = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call),
@@ -43,18 +39,50 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _shift(value: int, bits: int) -> int:
-    return value * _power(2, bits)
+    return _times(value, _power(2, bits))
 
 
 def _times(a: Any, b: Any) -> Any:
-    for items, count in ((a, b), (b, a)):
-        if isinstance(items, str | list | tuple) and len(items) * count > MAX_REPEAT:
-            raise OverflowError(f"sequences are limited to {MAX_REPEAT} items")
+    if type(a) is not int or type(b) is not int:
+        for items, count in ((a, b), (b, a)):
+            if isinstance(items, _SEQUENCES) and len(items) * count > MAX_REPEAT:
+                raise OverflowError(f"sequences are limited to {MAX_REPEAT} items")
+            if isinstance(items, list | tuple) and any(isinstance(item, _SEQUENCES) for item in items):
+                raise OverflowError("only a sequence of numbers can be repeated")
     return a * b
 
 
-_BOUNDED = {ast.Pow: _power, ast.LShift: _shift, ast.Mult: _times}
+def _remainder(a: Any, b: Any) -> Any:
+    if isinstance(a, str | bytes):
+        raise TypeError("% cannot format text here")
+    return a % b
+
+
+def _product(values: Iterable[Any]) -> Any:
+    product = 1
+    for value in values:
+        product = _times(product, value)
+        if isinstance(product, int) and product.bit_length() > MAX_BITS:
+            raise OverflowError(f"numbers are limited to {MAX_BITS} bits")
+    return product
+
+
+FUNCTIONS: dict[str, Any] = {
+    **{function.__name__: function for function in (abs, all, any, bool, float, int, len, max, min, sum)},
+    **{function.__name__: function for function in (cdiv, round_up, math.sqrt, math.log2, math.gcd)},
+    "prod": _product,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "inf": math.inf,
+    "true": True,
+    "false": False,
+}
+_SEQUENCES = (str, bytes, list, tuple)
+_BOUNDED = {ast.Pow: _power, ast.LShift: _shift, ast.Mult: _times, ast.Mod: _remainder}
 _GLOBALS = {"__builtins__": {}, **FUNCTIONS, **{function.__name__: function for function in _BOUNDED.values()}}
+# Habits from C, and what to write here.
+_SLIPS = {r"&&": "and for &&", r"\|\|": "or for ||", r"!(?!=)": "not for !", r"\?": "a if c else b for c ? a : b"}
+_SLIPS[r"(?<![=!<>])=(?!=)"] = "== to compare"
 
 
 class _Bound(ast.NodeTransformer):
@@ -66,6 +94,32 @@ class _Bound(ast.NodeTransformer):
         return ast.Call(ast.Name(bounded.__name__, ast.Load()), [node.left, node.right], []) if bounded else node
 
 
+@lru_cache(maxsize=8192)
+def _compile(text: str) -> tuple[CodeType, frozenset[str]]:
+    """The code, and the names that it reads. Raises ValueError."""
+    try:
+        with PARSING:
+            tree = ast.parse(f"({text}\n)" if "\n" in text else text, mode="eval")
+        nodes = list(ast.walk(tree))
+        for node in nodes:
+            _check(node)
+        names = frozenset(node.id for node in nodes if isinstance(node, ast.Name))
+        return compile(ast.fix_missing_locations(_Bound().visit(tree)), "<expression>", "eval"), names
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        hint = next((f"; write {advice}" for pattern, advice in _SLIPS.items() if re.search(pattern, text)), "")
+        raise ValueError(f"not a Python expression: {getattr(error, 'msg', 'it is nested too deeply')}{hint}") from None
+
+
+def _check(node: ast.AST) -> None:
+    if not isinstance(node, _SYNTAX):
+        raise ValueError(f"{type(node).__name__} is not allowed; use arithmetic, comparisons and calls")
+    name = getattr(node, "attr", None) or getattr(node, "id", "")
+    if name.startswith("_"):
+        raise ValueError(f'the name "{name}" is private')
+    if isinstance(node, ast.Call) and not isinstance(node.func, ast.Name):
+        raise ValueError(f"methods cannot be called; the functions are {', '.join(sorted(FUNCTIONS))}")
+
+
 class Expr:
     """A checked expression. `where` names its file and key for error messages."""
 
@@ -74,23 +128,9 @@ class Expr:
         if len(self.text) > MAX_LENGTH:
             raise KregError(f"{where}: an expression is limited to {MAX_LENGTH} characters, not {len(self.text)}")
         try:
-            tree = ast.parse(self.text, mode="eval")
-            nodes = list(ast.walk(tree))
-            self._check(nodes)
-            self.names = frozenset(node.id for node in nodes if isinstance(node, ast.Name))
-            self._code = compile(ast.fix_missing_locations(_Bound().visit(tree)), where, "eval")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise self._error(f"not a Python expression: {getattr(error, 'msg', error)}") from None
-
-    def _check(self, nodes: list[ast.AST]) -> None:
-        for node in nodes:
-            if not isinstance(node, _SYNTAX):
-                raise self._error(f"{type(node).__name__} is not allowed; use arithmetic, comparisons and calls")
-            name = getattr(node, "attr", None) or getattr(node, "id", "")
-            if name.startswith("_"):
-                raise self._error(f'the name "{name}" is private')
-            if isinstance(node, ast.Call) and not isinstance(node.func, ast.Name):
-                raise self._error(f"methods cannot be called; the functions are {', '.join(sorted(FUNCTIONS))}")
+            self._code, self.names = _compile(self.text)
+        except ValueError as error:
+            raise self._error(str(error)) from None
 
     def _error(self, cause: str) -> KregError:
         return KregError(f'{self.where}: "{self.text}": {cause}')

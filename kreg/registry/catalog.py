@@ -22,6 +22,7 @@ class Registry:
         self.files: list[Path] = []
         self.ops: dict[str, Op] = {}
         self.quantized_ops: dict[str, Op] = {}  # what an op means when its tensors are quantised
+        self.as_stored: set[str] = set()  # ops whose ordinary entry serves quantised tensors too
         self.declared_kernels: dict[str, dict[str, Kernel]] = defaultdict(dict)
         # Section, then entry name, to (raw table, its file's folder, its place for error messages).
         self.sections: dict[str, dict[str, tuple[dict[str, Any], Path, str]]] = defaultdict(dict)
@@ -30,6 +31,11 @@ class Registry:
 
     def add_kernel(self, kernel: Kernel) -> None:
         self.declared_kernels[kernel.op][kernel.name] = kernel
+        self._kernels.clear()
+
+    def drop_kernels(self, op: str, quantized: bool) -> None:
+        kept = {name: k for name, k in self.declared_kernels[op].items() if k.table.quantized != quantized}
+        self.declared_kernels[op] = kept
         self._kernels.clear()
 
     @property
@@ -49,6 +55,8 @@ class Registry:
     def op(self, name: str, quantized: bool = False) -> Op:
         if op := self.find(name, quantized):
             return op
+        if quantized and (plain := self.find(name)) and plain.name in self.as_stored:
+            return plain
         if quantized:
             raise Unsupported(f"the registry has no quantised form of {name}")
         raise Unsupported(f'the registry has no op "{name}"{suggestion(name, self.ops)}')
@@ -78,8 +86,10 @@ class Registry:
             for kernel in self.declared_kernels[EVERY_EXPR_OP].values() if op and op.table.expr else ():
                 assert op
                 table = msgspec.structs.replace(kernel.table, dtypes=op.dtypes)
-                shared[kernel.name] = Kernel(name, kernel.name, table, kernel.folder, kernel.where)
+                shared[kernel.name] = Kernel(name, kernel.name, table, kernel.folder, kernel.where, kernel.written)
             self._kernels[name] = list((shared | self.declared_kernels[name]).values())
+        if pattern == "*":
+            return list(self._kernels[name])
         return [kernel for kernel in self._kernels[name] if fnmatch.fnmatchcase(kernel.name, pattern)]
 
     def kernel(self, op: str, name: str) -> Kernel | None:
@@ -124,16 +134,19 @@ class Registry:
 
     def refusal(self, kernel: Kernel, problem: Problem, device: Device) -> str | None:
         """Why the kernel may not run this problem, or None if it may."""
-        if kernel.table.quantized != problem.quantized:
+        op = self.op_of(problem)
+        if kernel.table.quantized != op.quantized:
             return "it is for quantised tensors" if kernel.table.quantized else "the tensors are quantised"
         scope = self.scope(problem, device)
         if scope["dtype"] not in kernel.dtypes:
             return f"it does not take {scope['dtype']}"
-        for attr, usual in self.op_of(problem).table.assume.items():
-            if problem.attrs[attr] != usual and attr not in kernel.table.handles:
+        for attr, usual in op.assumed.items():
+            if problem.attrs[attr] != usual and not kernel.handles(op, attr):
                 return f"it does not handle {attr} = {problem.attrs[attr]}"
         if unmet := next((rule for rule in kernel.when if not rule(scope)), None):
             return f"it needs {unmet}"
+        if misfit := kernel.contraction_misfit(problem):
+            return misfit
         return "no configuration meets its `require` rules" if kernel.space(scope).first() is None else None
 
     def applicable(self, problem: Problem, device: Device, pattern: str = "*") -> list[Kernel]:

@@ -53,6 +53,7 @@ def build(
         if not rule(names):
             found = ", ".join(f"{name} = {names[name]!s}" for name in sorted(rule.names & names.keys()))
             raise Unsupported(f"{op.name} handles only {rule}, and here {found}")
+    _check_stored_alike(op, flat, output_quant)
     if op.shape or op.table.expr:
         outputs = _outputs(op, names, flat, output_quant)
     elif outputs is None:
@@ -67,19 +68,26 @@ def build(
     return problem
 
 
+def _check_stored_alike(op: Op, inputs: Mapping[str, Tensor], output_quant: Quant | None) -> None:
+    """An ordinary entry serves quantised tensors only where their stored integers all mean the same."""
+    quants = {quant for quant in (output_quant, *(tensor.quant for tensor in inputs.values())) if quant}
+    if not op.quantized and (len(quants) > 1 or any(quant.axis is not None for quant in quants)):
+        raise Unsupported(f"{op.name} on quantised tensors needs one scale and zero point for them all")
+
+
 def _describe(op: Op, names: Mapping[str, Any]) -> dict[str, Any]:
     """The shape function's answer: an entry for each output, and any named sizes."""
     try:
         if op.shape:
             described = op.shape(names)
             return dict(described) if isinstance(described, Mapping) else {op.table.outputs[0]: described}
-        return {"y": broadcast(*(names[name].shape for name in op.inputs))} if op.table.expr else {}
+        return {op.table.outputs[0]: broadcast(*(names[name].shape for name in op.inputs))} if op.table.expr else {}
     except KregError as error:
         raise type(error)(f"{op.name}: {error}") from None
 
 
 def _outputs(op: Op, names: Mapping[str, Any], inputs: Mapping[str, Tensor], quant: Quant | None) -> dict[str, Tensor]:
-    described = _describe(op, names)
+    described = _describe(op, {**names, "output_quant": quant})
     lead = inputs.get(op.typed_by) or inputs.get(f"{op.typed_by}0")
     declared = op.table.output_dtype
     dtype = names.get(declared, declared) if declared else lead.dtype if lead else "float32"
@@ -87,19 +95,28 @@ def _outputs(op: Op, names: Mapping[str, Any], inputs: Mapping[str, Tensor], qua
         dtypes = {tensor.dtype for name, tensor in inputs.items() if name not in op.table.input_dtypes}
         if len(dtypes) > 1:
             raise KregError(f"{op.name}: its inputs must have one type, not {' and '.join(sorted(dtypes))}")
-    if missing := [name for name in op.table.outputs if name not in described]:
+    given = [name for name in op.table.outputs if name in described or name not in op.table.optional]
+    if missing := [name for name in given if name not in described]:
         raise KregError(f"{op.where}.shape: gives no shape for the output {missing[0]}")
     outputs = {
-        name: value if isinstance(value, Tensor) else Tensor(tuple(map(int, value)), dtype, quant=quant)
-        for name, value in op.flatten({name: described[name] for name in op.table.outputs}).items()
+        name: value if isinstance(value, Tensor) else Tensor(_shape(op, value), dtype, quant=quant)
+        for name, value in op.flatten({name: described[name] for name in given}).items()
     }
     return {name: replace(tensor, const=False) for name, tensor in outputs.items()}
+
+
+def _shape(op: Op, value: Any) -> Shape:
+    try:
+        return tuple(map(int, value))
+    except (TypeError, ValueError):
+        raise KregError(f"{op.where}.shape: gives {value!r}, which is not a tuple of whole numbers") from None
 
 
 def scope(op: Op, problem: Problem) -> dict[str, Any]:
     tensors = problem.tensors
     lead = tensors.get(op.typed_by) or tensors[f"{op.typed_by}0"]
-    sizes = _describe(op, problem.attrs | op.group(problem.inputs))
+    quant = next((tensor.quant for tensor in problem.outputs.values()), None)
+    sizes = _describe(op, problem.attrs | op.group(problem.inputs) | {"output_quant": quant})
     facts = {"problem": problem, "dtype": lead.dtype, "precision": problem.precision, "epilogue": problem.epilogue}
     return facts | problem.attrs | sizes | op.group(tensors)
 

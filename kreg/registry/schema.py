@@ -1,5 +1,6 @@
 """The keys of a registry file. docs/registry.md describes each."""
 
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,12 +29,14 @@ class KernelError(Struct, frozen=True, forbid_unknown_fields=True):
 
     factor: float = 1
     normwise: bool = False  # errors, NaN and infinities spread to neighbouring outputs, as in Winograd
+    inf_to_nan: bool = False  # an infinite input may give NaN, as when operands are split in two
     rtol: float | None = None
     atol: float | None = None
 
 
 class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     expr: str | dict[str, str] | None = None
+    contraction: str | None = None
     vectorizes: bool = False
     dtypes: tuple[str, ...] = ("float",)
     inputs: dict[str, str] | None = None
@@ -47,7 +50,7 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     output_dtype: str | None = None
     attrs: dict[str, Any] = {}
     ignore: tuple[str, ...] = ()
-    accepts: tuple[str, ...] = ()
+    accepts: str | tuple[str, ...] = ()
     assume: dict[str, Any] = {}
     aliases: tuple[str, ...] = ()
     view: bool = False
@@ -70,6 +73,8 @@ class LaunchTable(Struct, frozen=True, forbid_unknown_fields=True):
 
 class KernelTable(Struct, frozen=True, forbid_unknown_fields=True):
     source: str
+    contraction: str | None = None
+    host: bool = False
     dtypes: tuple[str, ...] = ("float32",)
     quantized: bool = False
     when: str | tuple[str, ...] = ()
@@ -93,23 +98,45 @@ _NESTED: dict[tuple[type, str], type[Struct]] = {
 }
 
 
+# msgspec's words for types, and TOML's.
+_WORDS = {"array": "a list", "object": "a table", "str": "text", "int": "a whole number", "float": "a number"}
+_WORDS |= {"bool": "true or false"}
+
+
 def check_keys(table: Any, known: tuple[str, ...], where: str) -> None:
     if not isinstance(table, dict):
         raise KregError(f"{where}: must be a table, not {table!r}")
     for key in table:
         if key not in known:
-            hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
-            raise KregError(f'{where}: unknown key "{key}"{hint}')
+            raise KregError(f'{where}: unknown key "{key}"{_hint(key, known)}')
+
+
+def _hint(key: str, known: tuple[str, ...]) -> str:
+    if key in ("schema", "include"):
+        return "; it belongs at the top of the file, before the first [header]"
+    for kind, own, other in (("kernel.OP", KernelTable, OpTable), ("op", OpTable, KernelTable)):
+        if known == other.__struct_fields__ and key in own.__struct_fields__:
+            return f"; it belongs in [{kind}.NAME]"
+    return suggestion(key, known) or f"; the keys are {', '.join(known)}"
 
 
 def parse(table: Any, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem = str(error)
     check_keys(table, kind.__struct_fields__, where)
     for key, value in table.items():
         if nested := _NESTED.get((kind, key)):
             for item in value if isinstance(value, list) else [value]:
                 check_keys(item, nested.__struct_fields__, f"{where}.{key}")
-    try:
-        return msgspec.convert(table, kind)
-    except msgspec.ValidationError as error:
-        cause = str(error).replace("`$.", "`").replace("Object missing required field", "missing key")
-        raise KregError(f"{where}: {cause.replace('`', chr(34))}") from None
+    cause, _, key = problem.partition(" - at `$")
+    raise KregError(f"{where}{key.rstrip('`').replace('[...]', '')}: {_in_plain_words(cause)}")
+
+
+def _in_plain_words(cause: str) -> str:
+    if mismatch := re.fullmatch(r"Expected `(.*)`, got `(\w+)`", cause):
+        wanted = " or ".join(_WORDS.get(word, word) for word in mismatch[1].split(" | ") if word != "null")
+        hint = "; put [ ] around a single item" if mismatch[1] == "array" else ""
+        return f"must be {wanted}, not {_WORDS.get(mismatch[2], mismatch[2])}{hint}"
+    return cause.replace("Object missing required field", "missing key").replace("`", '"')

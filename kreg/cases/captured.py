@@ -11,6 +11,7 @@ from kreg.core.case import Arrays, Case
 from kreg.core.dtypes import PRECISIONS, numpy_dtype
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Problem
+from kreg.frameworks.roles import roles
 from kreg.registry import Registry
 from kreg.store.pack import Node, Pack
 
@@ -44,7 +45,7 @@ def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32
     used = [name for value in node.inputs.values() for name in _names(value)]
     quantized = any(tensors[name].quant for name in (*used, *node.outputs) if name in tensors)
     if not (registry.find(node.op) or quantized):
-        raise Unsupported("the registry has no entry for it")
+        raise Unsupported(roles()["uncovered"].get(node.op, "the registry has no entry for it"))
     op = registry.op(node.op, quantized)
     outputs = name_results(op, node.outputs)
     if missing := [name for name in (*used, *outputs.values()) if name not in tensors]:

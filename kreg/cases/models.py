@@ -13,6 +13,7 @@ from pathlib import Path
 from kreg.core.digest import digest
 from kreg.core.errors import KregError
 from kreg.core.files import DATA, cache_dir
+from kreg.frameworks import tf
 from kreg.frameworks.formats import Source, identify
 from kreg.frameworks.inputs import files_named
 from kreg.frameworks.request import Request
@@ -37,11 +38,9 @@ def open_model(
     model_fn: str | None = None,
     gradients: bool = False,
     allow_code: bool = False,
-) -> Pack | None:
+) -> Pack:
     """None is the default model. What capture had to assume is logged."""
     request = Request(path or DEFAULT_PACK, tuple(inputs), batch, tuple(outputs), model_fn, gradients, allow_code)
-    if path is None and not DEFAULT_PACK.exists():
-        return None
     pack = open_request(request, registry)
     for note in pack.graph.notes if path else ():
         _log.info(note)
@@ -59,8 +58,9 @@ def open_models(
     gradients: bool = False,
     allow_code: bool = False,
 ) -> list[Pack]:
-    """One pack for each batch size."""
-    packs = [
+    """One pack for each batch size; but a pack is given as it is, and `Supply` resizes its cases."""
+    sizes: Sequence[int | None] = batches if batches and path and not is_pack(path) else [None]
+    return [
         open_model(
             path,
             inputs,
@@ -71,9 +71,8 @@ def open_models(
             gradients=gradients,
             allow_code=allow_code,
         )
-        for batch in list(batches) or [None]
+        for batch in sizes
     ]
-    return [pack for pack in packs if pack]
 
 
 def open_request(request: Request, registry: Registry | None = None) -> Pack:
@@ -101,9 +100,7 @@ def capture(request: Request, path: Path, registry: Registry, compress: bool = F
     source = identify(request.model)
     _log.info(f"capturing {request.model}")
     if source.kind not in _MAPPED:
-        from kreg.frameworks.tensorflow_capture import capture as capture_tensorflow
-
-        capture_tensorflow(source, request, path, compress)
+        tf.capture(source, request, path, compress)
         return
     if flag := "--gradients" if request.gradients else "--model-fn" if request.model_fn else "":
         raise KregError(f"{request.model}: {flag} needs a TensorFlow or Keras model")
@@ -114,13 +111,12 @@ def capture(request: Request, path: Path, registry: Registry, compress: bool = F
 
 def _as_it_is(request: Request) -> Pack:
     pack = Pack(request.model)
-    sizes = {pack.graph.tensors[name].shape[:1] for name in pack.graph.inputs.values() if name in pack.graph.tensors}
     asked = {
         "--input": request.inputs,
         "--output": request.outputs,
         "--model-fn": request.model_fn,
         "--gradients": request.gradients and not pack.graph.gradients,
-        "--batch": request.batch and (request.batch,) not in sizes,
+        "--batch": request.batch and request.batch != pack.batch,
     }
     if flag := next((flag for flag, value in asked.items() if value), None):
         subject = "the default model is a pack, which" if request.model == DEFAULT_PACK else f"{request.model}: a pack"

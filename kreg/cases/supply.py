@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
+from kreg.cases.batches import rebatched
 from kreg.cases.captured import Uncovered, captured_cases
 from kreg.cases.derived import derived_case, donors
 from kreg.cases.tables import Table, mismatch, table_cases
 from kreg.core.case import Case
 from kreg.core.device import Device
-from kreg.core.errors import KregError
 from kreg.core.problem import Problem
 from kreg.registry import Registry
 from kreg.store.pack import Pack
@@ -31,8 +31,12 @@ class Supply:
     @cached_property
     def _captured(self) -> tuple[list[Case], list[Uncovered]]:
         found = [captured_cases(self.registry, pack, self.precision) for pack in self.packs]
-        cases = {case.problem: case for cases, _ in found for case in cases}
-        return list(cases.values()), list(dict.fromkeys(entry for _, uncovered in found for entry in uncovered))
+        cases = [case for cases, _ in found for case in cases]
+        if len(self.packs) == 1 and self.batches:  # a pack that was given, not captured for this command
+            old = self.packs[0].batch
+            cases = [rebatched(self.registry, case, old, new) for new in self.batches for case in cases]
+        distinct = {case.problem: case for case in cases}
+        return list(distinct.values()), list(dict.fromkeys(entry for _, uncovered in found for entry in uncovered))
 
     @property
     def notes(self) -> list[str]:
@@ -42,16 +46,6 @@ class Supply:
     @cached_property
     def _donors(self) -> list[str]:
         return donors(self.pack) if self.pack else []
-
-    def described_ops(self, names: Sequence[str]) -> list[str]:
-        """Those of `names` that the table describes; all of them if there is no table."""
-        if not self.table:
-            return list(names)
-        causes = {name: mismatch(self.registry.forms(name)[0], self.table) for name in names}
-        if all(causes.values()):
-            tabled = [cause for name, cause in causes.items() if self.registry.forms(name)[0].from_row and cause]
-            raise KregError(f"{self.table.path}: {'; '.join(tabled[:3] or map(str, causes.values()))}")
-        return [name for name, cause in causes.items() if not cause]
 
     def model_ops(self) -> set[str]:
         return {case.problem.op for case in self._captured[0]}

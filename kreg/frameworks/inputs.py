@@ -37,6 +37,7 @@ class Slot:
     value: Any = None  # a value that every element should have
     batch: int = 1
     extent: int = 64  # for open sizes other than the batch
+    like: Shape = ()  # a shape whose sizes to take where this one's are open
     encoding: str = ""  # for a string that holds a file: WAV, JPEG, PNG or BMP
 
     @property
@@ -155,6 +156,7 @@ def _open_sizes(slot: Slot, batch: int | None, others: Sequence[Array]) -> Shape
             sizes = list(other.shape)
         elif other.ndim > 1:
             sizes[0] = other.shape[0]
+    sizes = list(slot.like) or sizes
     sizes[0] = batch or sizes[0]
     return tuple(assumed if known is None else known for known, assumed in zip(slot.shape, sizes, strict=False))
 

@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -74,7 +75,7 @@ def run(name: str, inputs: Mapping[str, Array | Sequence[Array]], attrs: Mapping
         key: [_fingerprint(item) for item in ([value] if isinstance(value, np.ndarray) else value)]
         for key, value in inputs.items()
     }
-    answer = msgspec.msgpack.decode(_ask(digest("run", 1, name, content, attrs), _run, name, inputs, attrs))
+    answer = msgspec.msgpack.decode(_ask(digest("run", 2, name, content, attrs), _run, name, inputs, attrs))
     if isinstance(answer, str):
         raise Refused(f"tf.raw_ops.{name}: {answer}")
     return [np.frombuffer(data, numpy_dtype(dtype)).reshape(shape) for dtype, shape, data in answer]
@@ -111,13 +112,26 @@ def attr_value(value: Any) -> Any:
     return convert[kind](getattr(value, kind)) if kind in convert else None
 
 
+def implied_attrs(op: Any) -> set[str]:
+    """The attributes of an OpDef that follow from its inputs, such as T and N."""
+    return {attr for arg in op.input_arg for attr in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
+
+
+def _keywords(name: str) -> dict[str, str]:
+    """tf.raw_ops renames some of an op's inputs: Mean's reduction_indices is its `axis`."""
+    from tensorflow.python.framework import op_def_registry
+
+    parameters = inspect.signature(_raw_op(name)).parameters
+    return dict(zip((arg.name for arg in op_def_registry.get(name).input_arg), parameters, strict=False))
+
+
 def _definition(name: str) -> Definition:
     import tensorflow as tf
     from tensorflow.python.framework import op_def_registry
 
     _raw_op(name)
     op = op_def_registry.get(name)
-    implied = {attr for arg in op.input_arg for attr in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
+    implied = implied_attrs(op)
 
     def argument(arg: Any) -> Argument:
         dtype = tf.as_dtype(arg.type).name if arg.type else None
@@ -145,7 +159,8 @@ def _run(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> list
     import tensorflow as tf
 
     keywords = {key: list(value) if isinstance(value, tuple) else value for key, value in attrs.items()}
-    keywords |= {key: tf.nest.map_structure(tf.constant, value) for key, value in inputs.items()}
+    renamed = _keywords(name)
+    keywords |= {renamed.get(key, key): tf.nest.map_structure(tf.constant, value) for key, value in inputs.items()}
     try:
         arrays = [np.asarray(output.numpy()) for output in tf.nest.flatten(_raw_op(name)(**keywords))]
     except (tf.errors.OpError, TypeError, ValueError) as error:

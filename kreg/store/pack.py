@@ -66,6 +66,13 @@ class Pack:
         except (*_DAMAGE, msgspec.MsgspecError) as error:
             raise KregError(f"{path}: not a readable pack ({error}); capture the model again") from None
 
+    @property
+    def batch(self) -> int:
+        """The first size of the first input."""
+        tensors = self.graph.tensors
+        shapes = [tensors[name].shape for name in self.graph.inputs.values() if name in tensors]
+        return next((shape[0] for shape in shapes if shape), 1)
+
     def array(self, name: str) -> Array:
         tensor = self.graph.tensors[name]
         try:

@@ -1,0 +1,188 @@
+"""Runs single ops, and records those that depend on the model's inputs."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import attr_value_pb2
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import op_def_registry
+
+from kreg.core.case import Array
+from kreg.core.digest import seed_of
+from kreg.core.errors import KregError
+from kreg.frameworks.roles import plays, roles
+from kreg.frameworks.tf import NeedsOneDnn
+
+_TABLE_OPS = ("HashTableV2", "MutableHashTableV2", "InitializeTableV2", "LookupTable")
+
+
+class OpFailed(KregError):
+    """An op refused its inputs, perhaps because of a size that was assumed."""
+
+    operands: Sequence["Value"] = ()
+
+
+@dataclass(eq=False)
+class Value:
+    tensor: Any
+    name: str
+    live: bool = False  # whether it depends on the model's inputs
+    learned: bool = False  # whether it is, or is computed from, weights
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.tensor.dtype.is_bool or (self.tensor.dtype.is_numeric and not self.tensor.dtype.is_quantized)
+
+    @property
+    def array(self) -> Array:
+        """Read-only; shares the tensor's memory."""
+        return np.asarray(self.tensor._numpy())
+
+
+@dataclass(eq=False)
+class Step:
+    name: str
+    definition: Any  # an OpDef
+    attrs: dict[str, Any]  # an AttrValue for each of the definition's attributes
+    inputs: list[Value]
+    outputs: list[Value]
+
+    @property
+    def op(self) -> str:
+        return self.definition.name
+
+    def run(self, tensors: Sequence[Any]) -> list[Any]:
+        flat = [item for attr in self.definition.attr for item in (attr.name, _eager(self.attrs[attr.name], attr.type))]
+        count = sum(length(arg, self.attrs) for arg in self.definition.output_arg)
+        return execute.execute(self.op.encode(), count, list(tensors), tuple(flat), context.context()) or []
+
+
+def length(arg: Any, attrs: Mapping[str, Any]) -> int:
+    """How many tensors an op's argument stands for."""
+    if arg.number_attr:
+        return attrs[arg.number_attr].i
+    return len(attrs[arg.type_list_attr].list.type) if arg.type_list_attr else 1
+
+
+def definition_of(op: str) -> Any:
+    if (definition := op_def_registry.get(op)) is None:
+        raise KregError(f"the op {op} is not part of this TensorFlow; leave it out with --output or --input")
+    return definition
+
+
+def complete_attrs(definition: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Graphs from other releases lack newer attributes and carry retired ones."""
+    return {attr.name: given.get(attr.name, attr.default_value) for attr in definition.attr}
+
+
+def attr(**field: Any) -> Any:
+    return attr_value_pb2.AttrValue(**field)
+
+
+def _eager(value: Any, kind: str) -> Any:
+    field = {"string": "s", "int": "i", "float": "f", "bool": "b"}.get(
+        name := kind.removeprefix("list(").rstrip(")"), name
+    )
+    items = list(getattr(value.list, field)) if kind.startswith("list") else [getattr(value, field)]
+    if field == "shape":
+        items = [None if shape.unknown_rank else [dim.size for dim in shape.dim] for shape in items]
+    return items if kind.startswith("list") else items[0]
+
+
+def leaf_name(name: str) -> str:
+    return name.removesuffix(":0").replace(":", "_")
+
+
+def brief(error: BaseException) -> str:
+    """TensorFlow's message without its node dumps and stack."""
+    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines() if line.strip()]
+    text = (lines or [type(error).__name__])[0].split("}} ")[-1].split(" [Op:")[0]
+    return text[:300]
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.notes: dict[str, None] = {}
+        self._names: Counter[str] = Counter()
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def unique(self, name: str) -> str:
+        """Loops and functions run one node many times."""
+        candidate = name
+        while self._names[candidate]:
+            candidate = f"{name}.{self._names[name]}"
+            self._names[name] += 1
+        self._names[candidate] += 1
+        return candidate
+
+    def leaf(self, data: Any, name: str, live: bool = False, learned: bool = False) -> Value:
+        tensor = tf.convert_to_tensor(data)
+        node = self.unique(leaf_name(name))
+        return Value(tensor, f"{node}:0", live, learned and tensor.dtype.is_floating)
+
+    def apply(self, name: str, op: str, inputs: list[Value], attrs: Mapping[str, Any]) -> list[Value]:
+        definition = definition_of(op)
+        step = Step(self.unique(name), definition, complete_attrs(definition, attrs), inputs, [])
+        if is_random := plays(op, "random"):
+            step.attrs |= {"seed": attr(i=1), "seed2": attr(i=seed_of(step.name))}
+            self.note("random ops: one seeded draw of each is stored as a constant")
+        elif (definition.is_stateful and not op.startswith(_TABLE_OPS)) or _calls_out(definition):
+            raise KregError(
+                f"{name} is a {op}, which may have side effects, so kreg does not run it; "
+                f"feed its result with --input {name}=FILE, or stop before it with --output"
+            )
+        from_data = not (is_random or plays(op, "shape_only"))
+        live = from_data and any(value.live for value in inputs)
+        learned = from_data and any(value.learned for value in inputs)
+        for index, tensor in enumerate(_run(step)):
+            if roles()["scratch"].get(op) == index:
+                step.outputs.append(Value(tf.zeros_like(tensor), f"{step.name}:{index}"))
+            else:
+                step.outputs.append(Value(tensor, f"{step.name}:{index}", live, learned))
+        if live:
+            self.steps.append(step)
+        return step.outputs
+
+    def feeding(self, values: Iterable[Value]) -> list[Step]:
+        """The steps that these values depend on, in running order."""
+        needed, kept = set(values), []
+        for step in reversed(self.steps):
+            if any(value.live and value in needed for value in step.outputs):
+                kept.append(step)
+                needed.update(step.inputs)
+        return kept[::-1]
+
+
+def _calls_out(definition: Any) -> bool:
+    """Ops that run Python or a function that was not looked into, or that touch files, though marked stateless."""
+    touches_files = definition.name in ("ReadFile", "MatchingFiles", "ImmutableConst")
+    runs_code = "PyFunc" in definition.name or any("func" in attr.type for attr in definition.attr)
+    return touches_files or runs_code or definition.name.startswith("Debug")
+
+
+def _run(step: Step) -> list[Any]:
+    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    if not onednn and plays(step.op, "dilated_by_onednn") and max(step.attrs["dilations"].list.i) > 1:
+        raise NeedsOneDnn(f"{step.name} is a dilated {step.op}")
+    try:
+        return step.run([value.tensor for value in step.inputs])
+    except (tf.errors.OpError, ValueError, TypeError) as error:
+        layout = step.attrs["data_format"].s if "data_format" in step.attrs else b""
+        shapes = ", ".join("x".join(map(str, value.shape)) or "scalar" for value in step.inputs)
+        failure = OpFailed(f"{step.name} ({step.op} of {shapes}) failed: {brief(error)}")
+        failure.operands = step.inputs
+        if layout.startswith(b"NC") and not onednn:
+            raise NeedsOneDnn(str(failure)) from None
+        raise failure from None

@@ -1,0 +1,94 @@
+"""Quantised ops on two tensors, which broadcast."""
+
+from typing import Any
+
+import numpy as np
+
+from kreg.core.case import Array
+from kreg.core.errors import Unsupported
+from kreg.core.problem import Quant, Tensor
+from kreg.core.sample import Picker, Sample
+from kreg.registry.problems import broadcast
+
+from . import picks
+from .fixedpoint import Grid, Requantizer, Rescaling, grid
+
+
+def _grids(a: Tensor, b: Tensor, output_quant: Quant | None) -> tuple[Grid, Grid, Grid, dict[str, Any]]:
+    shape = broadcast(a.shape, b.shape)
+    left, right = grid(a, "the first input"), grid(b, "the second input")
+    if a.dtype != b.dtype:
+        raise Unsupported(f"its inputs must have one type, not {a.dtype} and {b.dtype}")
+    target = grid(Tensor(shape, a.dtype, quant=output_quant), "the output")
+    return left, right, target, {"y": shape, "a_zero": left.zero, "b_zero": right.zero}
+
+
+def _on_one_scale(a: Tensor, b: Tensor, headroom: int, power: int, op: dict[str, Any]) -> dict[str, Any]:
+    """Both inputs gain `headroom` bits and move to a common scale; the result is on that scale to `power`."""
+    left, right, target, names = _grids(a, b, op["output_quant"])
+    common = 2 * float(max(left.scale, right.scale))
+    aligned = [Rescaling.by(float(side.scale) / common, op["rounding"]) for side in (left, right)]
+    factor = (common / 2**headroom) ** power / float(target.scale)
+    requant = Requantizer.onto(target, factor, op["rounding"], op.get("activation", "NONE"))
+    return names | {"headroom": headroom, "aligned": aligned, "requant": requant}
+
+
+def sum_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
+    return _on_one_scale(a, b, 20, 1, op)
+
+
+def squared_difference_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
+    return _on_one_scale(a, b, 7, 2, op)
+
+
+def mul_shape(a: Tensor, b: Tensor, output_quant: Quant | None, rounding: str, activation: str) -> dict[str, Any]:
+    left, right, target, names = _grids(a, b, output_quant)
+    requant = Requantizer.onto(target, left.scale * right.scale / target.scale, rounding, activation)
+    return names | {"aligned": None, "requant": requant}
+
+
+def prelu_shape(a: Tensor, b: Tensor, output_quant: Quant | None, rounding: str) -> dict[str, Any]:
+    left, right, target, names = _grids(a, b, output_quant)
+    requant = Requantizer.onto(target, left.scale * right.scale / target.scale, rounding)
+    return names | {"aligned": None, "requant": requant, "slope": Rescaling.by(left.scale / target.scale, rounding)}
+
+
+def _operands(a: Array, b: Array, op: dict[str, Any]) -> list[Array]:
+    centred = [a.astype(np.int64) - op["a_zero"], b.astype(np.int64) - op["b_zero"]]
+    if not op["aligned"]:
+        return centred
+    return [rescaling(values << op["headroom"]) for rescaling, values in zip(op["aligned"], centred, strict=True)]
+
+
+def add(a: Array, b: Array, requant: Requantizer, **op: Any) -> Array:
+    return requant(np.add(*_operands(a, b, op)))
+
+
+def sub(a: Array, b: Array, requant: Requantizer, **op: Any) -> Array:
+    return requant(np.subtract(*_operands(a, b, op)))
+
+
+def mul(a: Array, b: Array, requant: Requantizer, **op: Any) -> Array:
+    return requant(np.multiply(*_operands(a, b, op)))
+
+
+def squared_difference(a: Array, b: Array, requant: Requantizer, **op: Any) -> Array:
+    return requant(np.subtract(*_operands(a, b, op)) ** 2)
+
+
+def prelu(a: Array, b: Array, requant: Requantizer, slope: Rescaling, **op: Any) -> Array:
+    x, alpha = _operands(a, b, op)
+    return np.where(x < 0, requant(x * alpha), np.clip(slope(x) + requant.zero, requant.low, requant.high))
+
+
+def unfused_samples(pick: Picker) -> Sample:
+    shape = picks.any_shape(pick)
+    narrow = pick.choice("broadcast", [shape, shape[-1:], (), (*shape[:-1], 1)])
+    shapes = pick.choice("narrow", [(shape, narrow), (narrow, shape)])
+    inputs = {name: picks.activations(pick, name, shape) for name, shape in zip("ab", shapes, strict=True)}
+    return Sample(inputs, picks.rounding(pick), picks.output(pick, 0.083))
+
+
+def samples(pick: Picker) -> Sample:
+    sample = unfused_samples(pick)
+    return Sample(sample.inputs, {**sample.attrs, **picks.activation(pick)}, sample.output_quant)

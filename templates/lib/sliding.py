@@ -8,8 +8,11 @@ from kreg.core.case import Array
 from kreg.core.errors import KregError
 from kreg.core.problem import Shape
 from kreg.core.sample import Sample
+from kreg.core.window import Window
 
 from . import channels, windows
+
+_LINE = 128  # bytes in a GPU's cache line
 
 
 def geometry(
@@ -48,3 +51,18 @@ def in_format(sample: Sample, data_format: str) -> Sample:
         attrs[name] = channels.from_nhwc(attrs[name], data_format, per_axis=len(attrs[name]) // 4)
     x: Any = sample.inputs["x"]
     return replace(sample, inputs={**sample.inputs, "x": channels.from_nhwc(x, data_format)}, attrs=attrs)
+
+
+def patch(window: Window, outputs: int) -> dict[int, list[tuple[int, int]]]:
+    """For each input that `outputs` adjacent windows read, in order, the (output, tap) pairs that read it."""
+    readers: dict[int, list[tuple[int, int]]] = {}
+    for output in range(outputs):
+        for tap in range(window.taps):
+            readers.setdefault(output * window.stride + tap * window.dilation, []).append((output, tap))
+    return dict(sorted(readers.items()))
+
+
+def lanes(vectors: int, vector_bytes: int) -> int:
+    """How many of a pixel's vectors go side by side: a divisor of their number that spans one to two cache lines."""
+    fitting = (count for count in range(2 * _LINE // vector_bytes, 0, -1) if count * vector_bytes >= _LINE)
+    return next((count for count in fitting if vectors % count == 0), vectors)

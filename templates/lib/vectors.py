@@ -1,6 +1,6 @@
 """Pieces of OpenCL C for the kernels that are bound by memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kreg.codegen.accessors import Accessor
@@ -27,3 +27,14 @@ def fold_lanes(ctype: str, name: str, value: str, width: int, combine: Callable[
         lines.append(f"const {ctype}{width} {name}{width} = {combine(f'{value}.lo', f'{value}.hi')};")
         value = f"{name}{width}"
     return "\n".join([*lines, f"{ctype} {name} = {combine(f'{value}.lo', f'{value}.hi') if width == 2 else value};"])
+
+
+def power_of_two(count: int) -> int:
+    """The smallest one that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def tree(values: Sequence[str], combine: Callable[[str, str], str]) -> str:
+    """Combines pairwise, which keeps the chain of dependent operations short."""
+    half = len(values) // 2
+    return combine(tree(values[:half], combine), tree(values[half:], combine)) if half else values[0]

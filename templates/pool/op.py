@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from kreg.core.case import Array
-from kreg.core.errors import KregError
+from kreg.core.dtypes import DTYPES
+from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.core.window import Window
 
 from ..lib import channels, sliding, windows
+from ..reduce.view import Reduction
 
 
 def shape(
@@ -26,15 +28,39 @@ def shape(
     sizes = sliding.geometry(x.shape, taps, data_format, strides, padding, explicit_paddings)
     if any(max(axis.before, axis.after) >= axis.taps for axis in (sizes["rows"], sizes["cols"])):
         raise KregError(f"the padding {sizes['pads']} must be narrower than the window {taps}")
-    return sizes
+    whole = taps == (sizes["H"], sizes["W"]) and not any(sizes["pads"])
+    axes = (2, 3) if sizes["planar"] else (1, 2)
+    return sizes | {"reduction": Reduction.over(x.shape, axes) if whole else None}
 
 
-def maximum(x: Array, N: int, C: int, rows: Window, cols: Window, planar: bool) -> Array:
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    best = np.full((N, rows.out, cols.out, C), lowest, x.dtype)
-    for _, _, tap in windows.taps(sliding.as_nhwc(x, planar), rows, cols, fill=lowest):
-        np.maximum(best, tap, out=best)
-    return sliding.as_stored(best, planar)
+def max_shape(
+    x: Tensor,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+    explicit_paddings: Sequence[int] = (),
+) -> dict[str, Any]:
+    """A maximum can also be taken across channels. Each group of them is then an image of one row."""
+    lowest = {"lowest": -DTYPES[x.dtype].largest}
+    if data_format != "NHWC" or x.rank != 4 or len(ksize) != 4 or ksize[3] <= 1:
+        return shape(x, ksize, strides, padding, explicit_paddings, data_format) | lowest
+    depth = ksize[3]
+    if not tuple(ksize) == tuple(strides) == (1, 1, 1, depth) or x.shape[3] % depth or any(explicit_paddings):
+        raise Unsupported(
+            "to pool across channels, ksize and strides must both be (1, 1, 1, a divisor of their number)"
+        )
+    sizes = shape(Tensor((x.size // depth, 1, depth, 1)), (1, 1, depth, 1), (1, 1, 1, 1), "VALID")
+    return sizes | lowest | {"y": (*x.shape[:3], x.shape[3] // depth)}
+
+
+def maximum(x: Array, y: Tensor, N: int, C: int, rows: Window, cols: Window, planar: bool, lowest: float) -> Array:
+    """As in TensorFlow, a NaN is passed over, and no result is below the type's lowest finite value."""
+    images = sliding.as_nhwc(x, planar).reshape(N, rows.size, cols.size, C)
+    best = np.full((N, rows.out, cols.out, C), lowest)
+    for _, _, tap in windows.taps(images, rows, cols, fill=lowest):
+        np.fmax(best, tap, out=best)
+    return sliding.as_stored(best, planar).reshape(y.shape)
 
 
 def average(x: Array, rows: Window, cols: Window, planar: bool) -> Array:
@@ -54,14 +80,18 @@ def _samples(pick: Picker, explicit: bool) -> Sample:
 
 
 def max_samples(pick: Picker) -> Sample:
+    if depth := pick.choice("across_channels", [0, 0, 0, 0, 0, 0, 3]):
+        x = (pick.size("batch", most=3), 2, pick.size("width", most=34), depth * pick.size("channels", most=66))
+        return Sample({"x": x}, {"ksize": (1, 1, 1, depth), "strides": (1, 1, 1, depth), "padding": "VALID"})
     return _samples(pick, explicit=True)
 
 
-def average_samples(pick: Picker) -> Sample:
+def implicit_padding_samples(pick: Picker) -> Sample:
     return _samples(pick, explicit=False)
 
 
-def from_row(height: int, width: int, channels: int, window: int, batch: int, stride: int = 1, same: int = 0) -> Sample:
-    """`same` is 1 for SAME padding, and 0 for VALID."""
-    attrs = {"ksize": (1, window, window, 1), "strides": (1, stride, stride, 1), "padding": "SAME" if same else "VALID"}
+def from_row(
+    height: int, width: int, channels: int, window: int, batch: int, stride: int = 1, padding: str = "VALID"
+) -> Sample:
+    attrs = {"ksize": (1, window, window, 1), "strides": (1, stride, stride, 1), "padding": padding}
     return Sample({"x": (batch, height, width, channels)}, attrs)

@@ -62,6 +62,8 @@ def product(x: Array, axes: Shape, y: Tensor) -> Array:
 
 
 def _limits(x: Array) -> tuple[float, float]:
+    if x.dtype == bool:
+        return False, True
     return (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
 
 
@@ -90,11 +92,11 @@ def arg_min(x: Array, axes: Shape) -> Array:
     return np.fmin(x, _limits(x)[1]).argmin(axes[0])
 
 
-def pick_axes(pick: Picker, patterns: Sequence[str], long: int = 20_000) -> tuple[Shape, Shape]:
+def pick_axes(pick: Picker, patterns: Sequence[str], most: int = 300, long: int = 20_000) -> tuple[Shape, Shape]:
     """A shape and some of its axes. A pattern has a letter for each axis: r if it is reduced, k if it is kept."""
     pattern = pick.choice("axes", patterns)
     main = max(pattern.rfind("r"), 0)
-    length = pick.size("length", most=300, long=long)
+    length = pick.size("length", most=most, long=long)
     last = pick.size("last", most=17 if length > 300 else 130)
     extents = [
         length if axis == main else last if axis == pattern.rfind("k") else pick.size(f"axis{axis}", most=3)
@@ -104,10 +106,19 @@ def pick_axes(pick: Picker, patterns: Sequence[str], long: int = 20_000) -> tupl
     return tuple(extents), tuple(axis - shift for axis, letter in enumerate(pattern) if letter == "r")
 
 
-def samples(pick: Picker) -> Sample:
-    extents, axes = pick_axes(pick, ["kr", "krrk", "rk", "rr", "krk", "rkr", "krkr", "rkrk", "kk"])
+def _samples(pick: Picker, **limits: int) -> Sample:
+    extents, axes = pick_axes(pick, ["kr", "krrk", "rk", "rr", "krk", "rkr", "krkr", "rkrk", "kk"], **limits)
     axis = axes[0] if len(axes) == 1 and pick.choice("scalar", [True, False]) else axes
     return Sample({"x": extents}, {"axis": axis, "keep_dims": pick.choice("keep_dims", [False, True])})
+
+
+def samples(pick: Picker) -> Sample:
+    return _samples(pick)
+
+
+def product_samples(pick: Picker) -> Sample:
+    """Short ones: whether a long product overflows or vanishes on the way depends on its order."""
+    return _samples(pick, most=9, long=0)
 
 
 def arg_samples(pick: Picker) -> Sample:
@@ -123,3 +134,7 @@ def bias_grad_samples(pick: Picker) -> Sample:
 def from_row(outer: int, length: int, inner: int, batch: int) -> Sample:
     """The axis of extent `length` is reduced."""
     return Sample({"x": (batch * outer, length, inner)}, {"axis": 1})
+
+
+def bias_grad_row(rows: int, columns: int, batch: int) -> Sample:
+    return Sample({"x": (batch * rows, columns)})

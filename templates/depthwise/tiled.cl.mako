@@ -1,0 +1,5 @@
+// Depthwise convolution. Each work-item computes TH x TW outputs for VEC channels, and loads each input once.
+// A larger tile reuses more inputs and weights, and takes more registers. WG is the work-group size;
+// with WG = 1 a work-item takes all the channels of its tile in turn.
+<%namespace name="sliding" file="/lib/sliding.mako"/>
+${sliding.tiled("depthwise", VEC, TH, TW, WG, "0.0f", weights=w)}

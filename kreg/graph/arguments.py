@@ -10,6 +10,11 @@ from kreg.core.case import Array
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, suggestion
 from kreg.registry import Op
+from kreg.runtime.calls import is_on_device
+
+# Arguments that tf.raw_ops calls something else than op definitions, and so registries, do.
+_RENAMED = dict.fromkeys(("reduction_indices", "dimension", "dim", "split_dim", "squeeze_dims"), "axis")
+_RENAMED |= {"t": "x", "e": "y"}
 
 
 def split_arguments(op: Op, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -18,7 +23,7 @@ def split_arguments(op: Op, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     if len(args) > len(slots):
         raise KregError(f"{op.name} takes {len(slots)} argument(s) by position, not {len(args)}")
     given = dict(zip(slots, args, strict=False))
-    known = _keywords(op, keywords)
+    known = keyword_names(op, keywords)
     for keyword, value in keywords.items():
         if keyword == "name" or keyword in op.table.ignore:
             continue
@@ -39,10 +44,11 @@ def split_arguments(op: Op, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     return inputs, {name: _attribute(value) for name, value in given.items() if value is not None}
 
 
-def _keywords(op: Op, keywords: Mapping[str, Any]) -> dict[str, str]:
+def keyword_names(op: Op, keywords: Mapping[str, Any]) -> dict[str, str]:
     """Keyword to kernel name. TensorFlow's names win where the two clash."""
     known = {name: name for name in (*op.attrs, *op.inputs, *op.table.params)}
     known |= {theirs: name for name, theirs in (op.inputs | op.table.params).items() if theirs}
+    known = {_RENAMED[theirs]: name for theirs, name in known.items() if theirs in _RENAMED} | known
     strange = [keyword for keyword in keywords if keyword not in (*known, *op.table.ignore, "name")]
     if strange and not all(op.inputs.values()):
         try:
@@ -60,6 +66,8 @@ def _attribute(value: Any) -> Any:
         return np.dtype(value).name
     if hasattr(value, "as_numpy_dtype"):
         return value.name
+    if is_on_device(value):
+        return value.get()
     return np.asarray(value) if hasattr(value, "__array__") else value
 
 
@@ -70,6 +78,8 @@ def is_literal(value: Any) -> bool:
 
 def as_array(value: Any, what: str, dtype: str | None = None) -> Array:
     """A supported array. Python numbers take `dtype`, or else float32 or int32."""
+    if is_on_device(value):
+        raise KregError(f"{what} is a pyopencl array, and here it must be on the host; fetch it with .get()")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:

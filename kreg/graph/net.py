@@ -47,6 +47,7 @@ class Net:
     inputs: dict[str, str] = field(default_factory=dict)  # the caller's name for it, to tensor name
     outputs: dict[str, str] = field(default_factory=dict)
     folded: dict[str, Layer] = field(default_factory=dict)  # how constants were computed, for rules to match
+    rewrites: tuple[str, ...] = ()  # the rules that have rewritten it
 
     def copy(self, layers: Iterable[Layer]) -> "Net":
         tables = (self.tensors, self.constants, self.inputs, self.outputs, self.folded)
@@ -56,16 +57,19 @@ class Net:
         """How often each tensor is read. Being an output counts once."""
         return Counter([*(name for layer in self.layers for name in layer.inputs.values()), *self.outputs.values()])
 
-    def pruned(self) -> "Net":
-        """Without the layers and constants that no output needs."""
+    def needed_layers(self) -> list[Layer]:
         needed, kept = set(self.outputs.values()), []
         for layer in reversed(self.layers):
             if needed.intersection(layer.outputs.values()):
                 needed.update(layer.inputs.values())
                 kept.append(layer)
-        if not self.folded:
-            return replace(self, layers=kept[::-1], constants={k: v for k, v in self.constants.items() if k in needed})
-        return replace(self, layers=kept[::-1])
+        return kept[::-1]
+
+    def pruned(self) -> "Net":
+        """Without the layers and constants that no output needs."""
+        net = replace(self, layers=self.needed_layers())
+        needed = {*net.uses(), *(name for layer in self.folded.values() for name in layer.inputs.values())}
+        return replace(net, constants={name: array for name, array in self.constants.items() if name in needed})
 
 
 def is_view(registry: Registry, layer: Layer) -> bool:

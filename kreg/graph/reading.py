@@ -13,6 +13,8 @@ from kreg.graph.net import Layer, Net
 from kreg.registry import Registry
 from kreg.store.pack import Graph, Node, Pack
 
+_NOT_COMPUTED = "a side output that the registry's entry for its op does not compute"
+
 
 class Source(Protocol):
     """A Pack, or anything else with a graph and the arrays of at least its `const` tensors."""
@@ -68,16 +70,21 @@ def _walk_back(graph: Graph, outputs: Iterable[str], starts: set[str]) -> tuple[
 
 
 def read_net(
-    registry: Registry, source: Source, starts: Iterable[str] = (), outputs: Mapping[str, str] | None = None
+    registry: Registry,
+    source: Source,
+    starts: Iterable[str] = (),
+    outputs: Mapping[str, str] | None = None,
+    partial: bool = False,
 ) -> Net:
     """The part of a graph that computes `outputs` (default: the model's), cut off at the tensors `starts`.
 
     Where the model begins with tensors that cannot be captured, such as encoded audio, the first numeric ones become
-    its inputs. Raises Unsupported, naming every op that the registry does not cover.
+    its inputs. Raises Unsupported, naming every op that the registry does not cover; with `partial`, such ops are
+    left out instead, and the net gains outputs and inputs in their place.
     """
     graph = source.graph
     outputs = {k: v for k, v in graph.outputs.items() if v in graph.tensors} if outputs is None else dict(outputs)
-    if not outputs:
+    if not (outputs or partial):
         raise Unsupported("the model has no numeric output")
     nodes, leaves = _walk_back(graph, outputs.values(), set(starts))
     builder = Builder(registry, Net(tensors=dict(graph.tensors), outputs=outputs))
@@ -93,17 +100,17 @@ def read_net(
         try:
             bound = bind_node(registry, cast(Pack, constants), node)
             if absent := [name for name in bound.inputs.values() if name not in known]:
-                raise Unsupported(f"it reads {absent[0]}, an output that the registry's entry does not compute")
-            net.tensors.update({name: bound.problem.outputs[key] for key, name in bound.outputs.items()})
-            builder.add(Layer(node.name, bound.problem, bound.inputs, bound.outputs, (node.name,)))
-            known.update(bound.outputs.values())
+                raise Unsupported(f"it reads {absent[0]}, {_NOT_COMPUTED}")
         except Unsupported as error:
             problems.append((node.op, node.name, str(error)))
             known.update(node.outputs)
-    problems += [
-        ("output", key, "the registry's entry does not compute it") for key in outputs if outputs[key] not in known
-    ]
-    if problems:
+            net.inputs |= {name: name for name in node.outputs if name in graph.tensors}
+            net.outputs |= {name: name for name in node_inputs(node) if name in known}
+            continue
+        builder.add(Layer(node.name, bound.problem, bound.inputs, bound.outputs, (node.name,)))
+        known.update(bound.outputs.values())
+    problems += [("output", key, f"it is {_NOT_COMPUTED}") for key, name in net.outputs.items() if name not in known]
+    if problems and not partial:
         raise cannot_run(problems)
     return net.pruned()
 

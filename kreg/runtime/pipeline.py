@@ -1,7 +1,7 @@
 """A schedule bound to device memory."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,13 +27,17 @@ def buffer_alignment(device: Device) -> int:
 class Pipeline:
     """Builds every stage and packs its weights. One thread may use it at a time.
 
-    With `stepwise`, the caller does that by calling `prepare` for each stage in order.
+    With `stepwise`, the caller does that by calling `prepare` for each stage in order. The `borrowed` places,
+    each a whole arena, get no memory: the caller binds buffers of its own there.
     """
 
-    def __init__(self, session: Session, schedule: Schedule, stepwise: bool = False) -> None:
+    def __init__(
+        self, session: Session, schedule: Schedule, stepwise: bool = False, borrowed: Collection[Place] = ()
+    ) -> None:
         self.session, self.schedule = session, schedule
         self.executables: list[Executable] = []
-        self._arenas = [session.allocate(size) for size in schedule.arenas]
+        unused = {place.arena for place in borrowed}
+        self._arenas = [session.allocate(0 if index in unused else size) for index, size in enumerate(schedule.arenas)]
         self._regions: dict[Place, Any] = {}
         self._resident: dict[str, Any] = dict.fromkeys(schedule.resident_constants)
         self._users: dict[Place, list[tuple[Executable, str]]] = defaultdict(list)

@@ -1,0 +1,156 @@
+"""Cases from fused nets: a model's fused problems for tuning, and the tests of the fusion rules."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from kreg.cases.derived import donors
+from kreg.check.suite import Test
+from kreg.core.case import Array, Case, Origin
+from kreg.core.digest import seed_of
+from kreg.core.errors import KregError, Unsupported
+from kreg.core.problem import Problem, Quant
+from kreg.core.trial import Trial
+from kreg.graph.builder import Builder, Value
+from kreg.graph.fusion import fused
+from kreg.graph.meaning import Known, Meaning
+from kreg.graph.net import Layer, Net, is_view, stored
+from kreg.graph.precision import with_precision
+from kreg.graph.reading import Source, read_net
+from kreg.graph.rules import Rule, load_rules
+from kreg.registry import Registry
+from kreg.store.pack import Pack
+from kreg.tune.selection import Selector
+
+
+def _known(source: Source) -> Known:
+    return lambda name: source.array(name) if name in source.graph.tensors else None
+
+
+def net_cases(registry: Registry, net: Net, known: Known, precision: str, origin: Origin = "captured") -> list[Case]:
+    """One case for each distinct problem that the net launches."""
+    meaning, cases = Meaning(registry, net, known), dict[Problem, Case]()
+    for layer, narrow in zip(net.layers, with_precision(registry, net, precision).layers, strict=True):
+        if not is_view(registry, layer):
+            inputs = partial(meaning.inputs, layer, narrow.problem)
+            case = cases.get(narrow.problem) or Case(narrow.problem, origin, inputs, count=0, source=layer.name)
+            cases[narrow.problem] = replace(case, count=case.count + 1)
+    return list(cases.values())
+
+
+def fused_cases(selector: Selector, packs: Sequence[Source], precision: str = "fp32") -> list[Case]:
+    """The problems that `kreg run` launches, as far as the registry covers the models."""
+    registry = selector.registry
+    nets = [(fused(registry, read_net(registry, pack, partial=True), selector.device), pack) for pack in packs]
+    cases = (case for net, pack in nets for case in net_cases(registry, net, _known(pack), precision))
+    return list({case.problem: case for case in cases}.values())
+
+
+def fusion_tests(selector: Selector, packs: Sequence[Pack], precision: str = "fp32") -> list[Test]:
+    """Each distinct fusion in the models, and each rule's examples.
+
+    A fused layer must mean what the chain that it replaces does, which is settled here; its kernel is then tested
+    like any other. A case's name ends with the rules that made it.
+    """
+    registry, tests, fired = selector.registry, list[Test](), set[str]()
+    for pack in packs:
+        net = read_net(registry, pack, partial=True)
+        result = fused(registry, net, selector.device)
+        tests += _tests(selector, net, result, _known(pack), precision, None)
+        fired.update(result.rewrites, *(layer.rules for layer in result.layers))
+    values = [packs[0].array(name).astype(np.float32).reshape(-1) for name in donors(packs[0])] if packs else []
+    for rule in load_rules(registry):
+        found = list(_example_tests(selector, rule, values, precision))
+        if not found and rule.name not in fired:
+            found = [_failed(rule, f"{rule.where}: no case: it matches nothing in the model, and has no `examples`")]
+        tests += found
+    return tests
+
+
+def _failed(rule: Rule, message: str) -> Test:
+    return Test(f"fusion.{rule.name}", None, None, verdict=Trial("fail", message))
+
+
+def _tests(selector: Selector, net: Net, result: Net, known: Known, precision: str, rule: Rule | None) -> list[Test]:
+    registry = selector.registry
+    chain, meaning = Meaning(registry, net, known), Meaning(registry, result, known)
+    narrowed = dict(zip(result.layers, with_precision(registry, result, precision).layers, strict=True))
+    before = {(layer.problem, *layer.inputs.values()) for layer in net.layers}
+    tests: dict[str, Test] = {}
+    for layer in result.layers:
+        if (layer.problem, *layer.inputs.values()) in before or known(layer.output) is None:
+            continue
+        worker = meaning.worker(layer)
+        problem, rules = narrowed[worker].problem, [rule.name] if rule else layer.rules
+        origin: Origin = "derived" if rule else "captured"
+        inputs = partial(meaning.inputs, worker, problem)
+        case = Case(problem, origin, inputs, fill=f"fusion:{'+'.join(rules)}", source=layer.name)
+        if not rules or case.name in tests:
+            continue
+        try:
+            kernel, _, _ = next(selector.options(problem))
+        except Unsupported:
+            continue  # the op is reported as uncovered
+        tests[case.name] = Test(problem.op, kernel, case, verdict=_differs(chain, meaning, layer))
+    return list(tests.values())
+
+
+def _differs(chain: Meaning, meaning: Meaning, layer: Layer) -> Trial | None:
+    given = meaning.sources(layer)
+    for name, expected in meaning.expected(layer).items():
+        if meaning.known(name) is not None:
+            _, message = meaning.disagreement(layer, name, expected, chain.value(name, given))
+            if message:
+                subject = f"fusion by {', '.join(layer.rules)} changes the result at {layer.name}"
+                return Trial("fail", f'{subject} ("expected" is the fused layer, "got" the unfused chain): {message}')
+    return None
+
+
+class _Example:
+    """What an `examples` hook builds with."""
+
+    def __init__(self, registry: Registry, rule: Rule, values: Sequence[Array]) -> None:
+        self.builder, self.arrays = Builder(registry), dict[str, Array]()
+        self._rng = np.random.default_rng(seed_of(rule.name))
+        self._values = values or [self._rng.standard_normal(4099, np.float32)]
+
+    def activation(self, shape: Sequence[int], dtype: str = "float32", quant: Quant | None = None) -> Value:
+        value = self.builder.input(f"x{len(self.arrays)}", shape, dtype, quant)
+        donor = self._values[len(self.arrays) % len(self._values)]
+        array = np.resize(np.roll(donor, -int(self._rng.integers(donor.size))), value.size)
+        array = array / (np.sqrt(np.mean(np.square(donor, dtype=np.float64))) or 1)
+        if quant:
+            limits = np.iinfo(dtype)
+            array = np.clip(np.rint(array / quant.scale[0]) + quant.zero_point[0], limits.min, limits.max)
+        self.arrays[value.name] = stored(array, value.tensor)
+        return value
+
+    def weights(self, shape: Sequence[int]) -> Value:
+        return self.builder.constant(self._rng.standard_normal(shape) / math.sqrt(math.prod(shape[:-1])), "weights")
+
+
+def _example_tests(selector: Selector, rule: Rule, values: Sequence[Array], precision: str) -> Iterator[Test]:
+    registry = selector.registry
+    example = _Example(registry, rule, values)
+    try:
+        offered = {"g": example.builder, "activation": example.activation, "weights": example.weights}
+        made = rule.examples(offered) if rule.examples else []
+        outputs = [made] if isinstance(made, Value) else list(made or ())
+        if not all(isinstance(output, Value) for output in outputs):
+            raise KregError(f"{rule.where}.examples: must give tensors made with `g`")
+        for number, output in enumerate(outputs, 1):
+            net = example.builder.finish({"y": output})
+            result = fused(registry, net, selector.device)
+            if rule.name not in {*result.rewrites, *(name for layer in result.layers for name in layer.rules)}:
+                yield _failed(rule, f"{rule.where}: does not apply to its own example {number}")
+                continue
+            unfused = Meaning(registry, net, example.arrays.get)
+            tensors = {name: stored(unfused.value(name), net.tensors[name]) for name in unfused.producers}
+            yield from _tests(selector, net, result, (example.arrays | tensors).get, precision, rule)
+    except KregError as error:
+        yield _failed(rule, f"{rule.where}: {error}")
+    except Exception as error:  # a generator's body runs outside the hook's own error handling
+        yield _failed(rule, f"{rule.where}.examples: {type(error).__name__}: {error}")

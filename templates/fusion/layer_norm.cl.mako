@@ -1,0 +1,72 @@
+// Normalises each group to mean 0 and variance 1, in three passes: sum, squares about the mean, result.
+// The second pass also corrects the mean, so a large common offset costs no accuracy.
+// TEAM work-items share a group: more give parallelism when groups are few, and add a reduction in local memory.
+// VEC widens memory accesses, along a group or across adjacent groups. WG is the work-group size.
+<%
+kept = [axis for axis in range(x.rank) if axis not in reduced]
+value = vector("float", VEC)
+teams = cdiv(groups, 1 if along else VEC)
+
+def offset(index, axes):
+    return strided_index(index, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
+
+def lanes_added(name):
+    return " + ".join(lane(name, index, VEC) for index in range(VEC)) if along else name
+
+statistic = "float" if along else value
+# Neighbouring work-items read neighbouring memory.
+member_axis, team_axis = (0, 1) if along else (1, 0)
+order = (lambda pair: pair) if along else (lambda pair: pair[::-1])
+%>
+<%def name="each_element()">for (int i = member * ${VEC if along else 1}; i < ${count}; i += ${TEAM * (VEC if along else 1)})</%def>
+<%def name="share(name)">
+% if TEAM > 1:
+    partial[slot] = ${name};
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int reach = ${TEAM // 2}; reach > 0; reach /= 2) {
+        if (member < reach) partial[slot] += partial[slot + reach];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    ${name} = partial[slot - member];
+    barrier(CLK_LOCAL_MEM_FENCE);
+% endif
+</%def>
+${kernel("layer_norm", x, y, items=order([TEAM, teams]), local=order([TEAM, WG // TEAM]))} {
+    const int member = get_local_id(${member_axis}), team = get_global_id(${team_axis});
+% if TEAM > 1:
+    __local ${statistic} partial[${WG}];
+    const int slot = get_local_id(${team_axis}) * ${TEAM} + member;
+    // Surplus teams repeat the last one's work, so that they reach every barrier.
+    const int group = min(team, ${teams - 1}) * ${1 if along else VEC};
+% else:
+    if (team >= ${teams}) return;
+    const int group = team * ${1 if along else VEC};
+% endif
+    const int start = ${offset("group", kept)};
+<% index = f"start + {offset('i', reduced)}" %>
+    ${value} sums = 0;
+    ${each_element()} sums += ${x.load(index, VEC, aligned=True)};
+    ${statistic} sum = ${lanes_added("sums")};
+    ${share("sum")}
+    const ${statistic} rough_mean = sum / ${count};
+    ${value} excesses = 0, squares = 0;
+    ${each_element()} {
+        const ${value} centred = ${x.load(index, VEC, aligned=True)} - rough_mean;
+        excesses += centred;
+        squares += centred * centred;
+    }
+    ${statistic} excess = ${lanes_added("excesses")};
+    ${statistic} square = ${lanes_added("squares")};
+    ${share("excess")}
+    ${share("square")}
+    excess /= ${count};
+    const ${statistic} variance = square / ${count} - excess * excess;
+    const ${statistic} scale = rsqrt((variance < 0.0f ? 0.0f : variance) + ${literal(float(epsilon))});
+% if TEAM > 1:
+    if (team >= ${teams}) return;
+% endif
+    ${each_element()} {
+        const int at = ${index};
+        ${y.store("at", f"({x.load('at', VEC, aligned=True)} - rough_mean - excess) * scale", VEC, aligned=True)};
+    }
+}

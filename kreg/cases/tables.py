@@ -124,7 +124,7 @@ def table_cases(
         try:
             row = _checked(op, {"batch": 1, "count": 1} | cells | dict(zip(swept, values, strict=True)))
             problem = sample_problem(registry, op, op.from_row(row), PRECISIONS[precision], precision == "tf32")
-            _check_size(problem)
+            check_size(problem)
         except KregError as error:
             raise KregError(f"{table.path}: {f'line {line}: ' if line else ''}{error}") from None
         inputs = partial(random_inputs, registry, problem)
@@ -161,7 +161,7 @@ def _typed(name: str, value: Value, parameter: inspect.Parameter | None) -> Valu
     return value
 
 
-def _check_size(problem: Problem) -> None:
+def check_size(problem: Problem) -> None:
     for name, tensor in problem.tensors.items():
         if any(extent < 1 for extent in tensor.shape):
             raise KregError(f"{name} would be empty, with the shape {tensor}")

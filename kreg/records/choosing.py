@@ -1,5 +1,6 @@
 """Narrows a list of tests: by -k, by --set, and by what an interrupted run had finished."""
 
+import fnmatch
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -75,3 +76,10 @@ def _plan(test: Test, selector: Selector) -> str | None:
         return selector.choose(test.case.problem, test.kernel, test.config).plan.key
     except KregError:
         return None
+
+
+def named(op: str, patterns: Sequence[str], device: str = "", device_text: str | None = None) -> bool:
+    """Whether a stored result is of one of these ops (any, if none is given) and from such a device."""
+    device = device.lower().replace("portable computing language", "portable computing language pocl")
+    on_device = (device_text or "").lower() in device
+    return on_device and any(fnmatch.fnmatchcase(op.lower(), pattern.lower()) for pattern in patterns or ["*"])

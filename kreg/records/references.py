@@ -69,7 +69,8 @@ class References:
         for op, of_op in itertools.groupby(tests, key=lambda test: test.op):
             saved = self.cases(op)
             for _, group in itertools.groupby(of_op, key=lambda test: test.kernel):
-                found += self._with_saved(list(group), saved, device, precision) if saved else group
+                own = list(group)
+                found += self._with_saved(own, saved, device, precision) if saved else own
         return found
 
     def _with_saved(self, tests: list[Test], saved: dict[str, Case], device: Device, precision: str) -> list[Test]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kreg.check.expected import prepare
+from kreg.check.expected import Workload, prepare
 from kreg.check.suite import Test
 from kreg.core.case import Array
 from kreg.core.errors import KregError
@@ -42,7 +42,9 @@ class TensorFolder:
         """The worker that runs the kernel writes the outputs; this adds the rest."""
         folder = self.of(test)
         assert folder and test.case
-        workload = prepare(registry, test.case)
+        self.add_workload(folder, prepare(registry, test.case))
+
+    def add_workload(self, folder: Path, workload: Workload) -> None:
         arrays = {f"{name}.input": array for name, array in workload.inputs.items()}
         arrays |= {f"{name}.expected": expected.value for name, expected in workload.expected.items()}
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Recorded runs: what was asked, on what, with which sources, and every result."""
 
+import contextlib
 import secrets
 import zlib
 from collections import Counter, defaultdict
@@ -29,6 +30,7 @@ CREATE TABLE IF NOT EXISTS records (
     run INTEGER, number INTEGER, kind TEXT, status TEXT, body BLOB, PRIMARY KEY (run, number));
 CREATE TABLE IF NOT EXISTS sources (key TEXT PRIMARY KEY, data BLOB)
 """
+_KEYS = "(SELECT value FROM json_each(?))"
 
 
 class Run(Struct):
@@ -98,6 +100,10 @@ def _decoded(bodies: Iterable[Any], kind: type[T]) -> Iterator[T]:
             continue
 
 
+def _listed(keys: Iterable[str]) -> str:
+    return msgspec.json.encode(list(keys)).decode()
+
+
 class Records:
     def __init__(self) -> None:
         self.database = Database(_SCHEMA)
@@ -130,8 +136,7 @@ class Records:
         self.database.write(*statements)
 
     def _unstored(self, by_key: Mapping[str, T]) -> dict[str, T]:
-        keys = msgspec.json.encode(list(by_key)).decode()
-        rows = self.database.read("SELECT key FROM sources WHERE key IN (SELECT value FROM json_each(?))", keys)
+        rows = self.database.read(f"SELECT key FROM sources WHERE key IN {_KEYS}", _listed(by_key))
         stored = {key for (key,) in rows}
         return {key: value for key, value in by_key.items() if key not in stored}
 
@@ -187,16 +192,30 @@ class Records:
         key = (run.id,)
         self.database.write(("DELETE FROM records WHERE run = ?", key), ("DELETE FROM runs WHERE id = ?", key))
 
-    def _text(self, key: str) -> str:
-        try:
-            ((data,),) = self.database.read("SELECT data FROM sources WHERE key = ?", key)
-            return zlib.decompress(data).decode()
-        except (ValueError, TypeError, zlib.error):
-            raise KregError(f"{self.database.path}: the recorded source {key} is missing or damaged") from None
+    def _texts(self, keys: Iterable[str]) -> dict[str, str]:
+        texts = {}
+        for key, data in self.database.read(f"SELECT key, data FROM sources WHERE key IN {_KEYS}", _listed(keys)):
+            with contextlib.suppress(ValueError, TypeError, zlib.error):
+                texts[key] = zlib.decompress(data).decode()
+        return texts
 
-    def problem(self, key: str) -> Problem:
-        return Problem.from_json(self._text(key))
+    def plans(self, keys: Iterable[str]) -> dict[str, Plan]:
+        """Without those that are missing or damaged."""
+        stored = {key: Plan.from_json(text) for key, text in self._texts(keys).items()}
+        texts = self._texts({program.source for plan in stored.values() for program in plan.programs})
+        return {
+            key: replace(plan, programs=tuple(replace(named, source=texts[named.source]) for named in plan.programs))
+            for key, plan in stored.items()
+            if all(named.source in texts for named in plan.programs)
+        }
 
     def plan(self, key: str) -> Plan:
-        plan = Plan.from_json(self._text(key))
-        return replace(plan, programs=tuple(replace(named, source=self._text(named.source)) for named in plan.programs))
+        return self._the(self.plans([key]), key)
+
+    def problem(self, key: str) -> Problem:
+        return Problem.from_json(self._the(self._texts([key]), key))
+
+    def _the(self, found: Mapping[str, T], key: str) -> T:
+        if key not in found:
+            raise KregError(f"{self.database.path}: the recorded source {key} is missing or damaged")
+        return found[key]

@@ -1,13 +1,16 @@
 """Tuning trials and winners."""
 
+import contextlib
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import msgspec
 
 from kreg.core.device import Device
 from kreg.core.problem import Config, Problem
-from kreg.core.trial import Trial
+from kreg.core.trial import Status, Trial
 from kreg.store.database import Database
 
 _SCHEMA = """
@@ -20,6 +23,10 @@ CREATE TABLE IF NOT EXISTS winners (
     device_name TEXT, time REAL,
     PRIMARY KEY (device, problem, kernel))
 """
+# Rows salvaged from a damaged file can hold anything; those that do not decode are left out.
+_GARBLED = (ValueError, TypeError, msgspec.MsgspecError)
+_TrialRow = tuple[str, str, str, Status, str, float | None, float | None, float | None]
+_WinnerRow = tuple[str, str, str, str, float, int, str]
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Winner:
     plan: str
     us: float
     best: bool = True
+    device: str = field(default="", compare=False)  # its name, once it has been stored
 
 
 class Results:
@@ -59,7 +67,12 @@ class Results:
             " WHERE device = ? AND problem = ? AND driver = ? ORDER BY time",
             *(device.key, problem.key, device.driver),
         )
-        return [StoredTrial(kernel, json.loads(config), plan, Trial(*rest)) for kernel, config, plan, *rest in rows]
+        found = []
+        for row in rows:
+            with contextlib.suppress(*_GARBLED):
+                kernel, config, plan, *outcome = msgspec.convert(row, _TrialRow)
+                found.append(StoredTrial(kernel, _config(config), plan, Trial(*outcome)))
+        return found
 
     def set_winners(self, device: Device, winners: Sequence[Winner]) -> None:
         statements: list[tuple[str, Sequence[object]]] = []
@@ -80,11 +93,17 @@ class Results:
     def winners(self, device: Device | None, op: str | None = None) -> list[Winner]:
         """None stands for every device, or every op."""
         rows = self.database.read(
-            "SELECT spec, kernel, config, plan, us, best FROM winners"
+            "SELECT spec, kernel, config, plan, us, best, device_name FROM winners"
             " WHERE device = coalesce(?, device) AND op = coalesce(?, op) ORDER BY op, problem, us",
             *(device and device.key, op),
         )
-        return [
-            Winner(Problem.from_json(spec), kernel, json.loads(config), plan, us, bool(best))
-            for spec, kernel, config, plan, us, best in rows
-        ]
+        found = []
+        for row in rows:
+            with contextlib.suppress(*_GARBLED):
+                spec, kernel, config, plan, us, best, name = msgspec.convert(row, _WinnerRow)
+                found.append(Winner(Problem.from_json(spec), kernel, _config(config), plan, us, bool(best), name))
+        return found
+
+
+def _config(text: str) -> Config:
+    return msgspec.json.decode(text, type=dict[str, bool | int | float | str])

@@ -1,0 +1,105 @@
+"""Runs recorded results again: the stored plan, on the same data, held to the same tolerance."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from functools import lru_cache, partial
+
+from kreg.cases.fills import random_inputs
+from kreg.check.expected import Tolerance, Workload, prepare
+from kreg.check.runner import Runner
+from kreg.check.verify import Job
+from kreg.codegen import lower
+from kreg.core.case import Case
+from kreg.core.errors import KregError
+from kreg.core.plan import Plan
+from kreg.core.shared import Shared
+from kreg.core.trial import Trial
+from kreg.records.references import SOURCE, References
+from kreg.records.tensors import TensorFolder
+from kreg.registry import Registry
+from kreg.store.records import Record, Records
+
+_SECONDS = 0.1  # of timing, as in `kreg bench`
+
+
+@dataclass(frozen=True)
+class Replayed:
+    record: Record
+    trial: Trial
+
+
+@dataclass
+class Replayer:
+    store: Records
+    registry: Registry
+    references: References
+    runner_for: Callable[[Record], Runner]
+    model_cases: Callable[[Record], Sequence[Case]]  # the model's cases of that record's problem
+    current: bool = False  # whether to take today's source in place of the recorded one
+    tensors: TensorFolder | None = None
+
+    def __post_init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def run(self, records: Sequence[Record], slots: int) -> Iterator[Replayed]:
+        """In the records' order."""
+        by_number = {record.number: record for record in records}
+        first_of_case = {(r.problem, r.case, r.seed, r.origin): r.number for r in reversed(records)}
+
+        @lru_cache(maxsize=2 * slots)  # a tuning run has many trials of each case
+        def workload(number: int) -> Shared[Workload]:
+            return Shared(prepare(self.registry, self._case(by_number[number])))
+
+        def replay(record: Record) -> Replayed:
+            number = first_of_case[record.problem, record.case, record.seed, record.origin]
+            return Replayed(record, self._trial(record, partial(workload, number)))
+
+        pool = ThreadPoolExecutor(slots)
+        try:
+            yield from pool.map(replay, records)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _trial(self, record: Record, workload: Callable[[], Shared[Workload]]) -> Trial:
+        if not record.problem or not (record.plan or (self.current and record.config is not None)):
+            return Trial(record.status, record.message)  # its verdict was reached without running anything
+        runner = self.runner_for(record)
+        try:
+            plan = self._current_plan(record, runner) if self.current else None
+        except KregError as error:
+            return Trial("build-error", f"build error: {error}")
+        known = {field.name for field in fields(Tolerance)}
+        tolerance = Tolerance(**{key: value for key, value in record.tolerance.items() if key in known})
+        folder = self.tensors.place(f"{record.op}.{record.kernel}", record.case) if self.tensors else None
+        job = Job(plan or self.store.plan(record.plan), workload(), tolerance, save_to=folder)
+        if self.tensors and folder:
+            self.tensors.add_workload(folder, job.workload.value)
+        if record.kind == "trial":
+            return runner.measure(job)
+        trial = runner.check(job)
+        return runner.compare([job], _SECONDS)[0] if trial.passed and record.kind != "test" else trial
+
+    def _current_plan(self, record: Record, runner: Runner) -> Plan:
+        kernel, problem = self.registry.kernel(record.op, record.kernel), self.store.problem(record.problem)
+        if not kernel:
+            raise KregError(f"the registry no longer has {record.op}.{record.kernel}")
+        first = kernel.space(self.registry.scope(problem, runner.device)).first() or {}
+        return lower(self.registry, kernel, problem, {**first, **(record.config or {})}, runner.device)
+
+    def _case(self, record: Record) -> Case:
+        problem = self.store.problem(record.problem)
+        if record.source == SOURCE:
+            candidates: Sequence[Case] = list(self.references.cases(record.op).values())
+        elif record.origin in ("edge", "table") or record.kind == "layer":
+            inputs = partial(random_inputs, self.registry, problem, record.fill or "normal", record.seed)
+            return Case(problem, "edge", inputs, fill=record.fill)
+        else:
+            with self._lock:
+                candidates = self.model_cases(record)
+        for case in candidates:
+            if case.name == record.case:
+                return case
+        owner = "the saved references" if record.source == SOURCE else "the model's cases"
+        raise KregError(f"result {record.id} cannot be replayed: {owner} no longer include {record.op} {record.case}")

@@ -1,0 +1,1 @@
+"""The HTML report, and results in formats for other tools."""

@@ -1,0 +1,31 @@
+// The embedded data, turned from columns into one object for each result.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const devices = data.devices.map((device, index) => ({ ...device, index, label: `${device.name} (${device.platform})` }));
+const runs = new Map(data.runs.map((run) => [run.id, { ...run, device: devices[run.device] }]));
+
+const textColumns = Object.entries(data.texts);
+const numberColumns = Object.entries(data.numbers);
+const results = data.numbers.run.map((runId, index) => {
+  const result = { index, id: `${runId}.${data.numbers.number[index]}`, device: runs.get(runId).device };
+  for (const [name, column] of textColumns) result[name] = column.values[column.indices[index]];
+  for (const [name, column] of numberColumns) result[name] = column[index];
+  return result;
+});
+
+const failed = (result) => result.status !== "pass" && result.status !== "skip";
+const kernelName = (result) => (result.kernel ? `${result.op}.${result.kernel}` : result.op);
+const problemKey = (result) => `${result.device.index} ${result.op} ${result.case}`;
+const onDevice = (result) => (devices.length > 1 ? ` on ${result.device.label}` : "");
+const runLabel = (run) => `run ${run.id}${run.name ? ` (${run.name})` : ""}`;
+
+const standingTests = results.filter((result) => result.current);
+const timedResults = results.filter((result) => result.kind !== "trial" && result.us);
+
+/** Sources stay compressed until one is asked for. */
+async function sourceOf(result) {
+  const chunk = document.getElementById("sources").textContent.split("\n")[Math.floor(result.plan / data.chunkSize)];
+  const bytes = Uint8Array.from(atob(chunk), (character) => character.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return (await new Response(stream).json())[result.plan % data.chunkSize];
+}

@@ -1,0 +1,110 @@
+"""Gathers the records into the plain data that the page's script draws."""
+
+import base64
+import gzip
+import logging
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from kreg import __version__
+from kreg.core.device import Device
+from kreg.core.plan import Plan, Scalar
+from kreg.records.limits import Limits
+from kreg.store.records import Record, Records, Run
+
+MAX_RESULTS = 300_000  # older runs are listed without their results
+PLANS_IN_A_CHUNK = 256  # compressed together, since neighbours are alike; the page unpacks one chunk at a time
+_TEXTS = ("kind", "op", "kernel", "case", "origin", "status", "message", "warning", "source", "reproduce")
+_NUMBERS = ("run", "number", "count", "used", "us", "default_us", "flops", "nbytes")
+log = logging.getLogger("kreg")
+
+
+def current_verdicts(runs: Sequence[tuple[Run, list[Record]]]) -> set[str]:
+    """The ids of the tests that stand: each kernel's latest run on a device, and later reruns of single cases."""
+    standing: dict[tuple[Any, ...], dict[str, list[str]]] = {}
+    for run, records in runs:
+        found: dict[tuple[Any, ...], dict[str, list[str]]] = {}
+        for record in (record for record in records if record.kind == "test"):
+            kernel = (run.device.key, record.op, record.kernel, run.options.get("precision"))
+            found.setdefault(kernel, {}).setdefault(record.case, []).append(record.id)
+        partial = run.exit is None or run.options.get("keyword") or run.options.get("draw")
+        for kernel, cases in found.items():
+            standing[kernel] = standing.get(kernel, {}) | cases if partial else cases
+    return {result for cases in standing.values() for results in cases.values() for result in results}
+
+
+def gather(
+    store: Records, runs: Sequence[Run], limits_of: Callable[[Device], Limits | None]
+) -> tuple[dict[str, Any], list[str]]:
+    """The page's data, and the chunks of its sources."""
+    loaded = _load(store, runs)
+    records = [record for _, found in loaded for record in found]
+    devices = {run.device.key: run.device for run in runs}
+    timed = {run.device.key for run, found in loaded if any(record.us and record.nbytes for record in found)}
+    limits = {key: limits_of(devices[key]) for key in timed}
+    plans = {key: index for index, key in enumerate(dict.fromkeys(record.plan for record in records if record.plan))}
+    standing, tallies = current_verdicts(loaded), store.tallies()
+    texts = {name: [getattr(record, name) for record in records] for name in _TEXTS}
+    texts["config"] = [" ".join(f"{k}={v}" for k, v in (record.config or {}).items()) for record in records]
+    numbers = {name: [_rounded(getattr(record, name)) for record in records] for name in _NUMBERS}
+    numbers["plan"] = [plans.get(record.plan) for record in records]
+    numbers["current"] = [int(record.id in standing) for record in records]
+    data = {
+        "version": __version__,
+        "devices": [
+            {"name": device.name, "platform": device.platform, "driver": device.driver, "limits": limits.get(key)}
+            for key, device in devices.items()
+        ],
+        "runs": [_run(run, list(devices).index(run.device.key), tallies[run.id]) for run in runs],
+        "texts": {name: _interned(values) for name, values in texts.items()},
+        "numbers": numbers,
+        "errorMaps": {record.id: asdict(record.error_map) for record in records if record.error_map},
+        "chunkSize": PLANS_IN_A_CHUNK,
+    }
+    keys = list(plans)
+    return data, [_chunk(store, keys[at : at + PLANS_IN_A_CHUNK]) for at in range(0, len(keys), PLANS_IN_A_CHUNK)]
+
+
+def _load(store: Records, runs: Sequence[Run]) -> list[tuple[Run, list[Record]]]:
+    loaded: list[tuple[Run, list[Record]]] = []
+    for run in reversed(runs):
+        if sum(len(records) for _, records in loaded) >= MAX_RESULTS:
+            log.info("the report has the results of the latest %d runs; name runs to see others", len(loaded))
+            break
+        loaded.append((run, store.records(run)))
+    return loaded[::-1]
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.5g}") if isinstance(value, float) else value
+
+
+def _interned(values: Sequence[str]) -> dict[str, Any]:
+    places = {value: index for index, value in enumerate(dict.fromkeys(values))}
+    return {"values": list(places), "indices": [places[value] for value in values]}
+
+
+def _run(run: Run, device: int, counts: dict[str, int]) -> dict[str, Any]:
+    about = {key: getattr(run, key) for key in ("id", "name", "command", "started", "seconds", "exit", "host")}
+    typed = shlex.join(["kreg", run.command, *run.arguments])
+    return about | {"typed": typed, "device": device, "driver": run.device.driver, "counts": dict(counts)}
+
+
+def _chunk(store: Records, keys: Sequence[str]) -> str:
+    plans = store.plans(keys)
+    listings = [_listing(plans[key]) if key in plans else "// The recorded source is missing." for key in keys]
+    return base64.b64encode(gzip.compress(msgspec.json.encode(listings), compresslevel=5, mtime=0)).decode()
+
+
+def _listing(plan: Plan) -> str:
+    lines = []
+    for launch in plan.launches:
+        args = ", ".join(str(arg.value) if isinstance(arg, Scalar) else arg for arg in launch.args)
+        lines.append(f"// launch {launch.entry}({args}): items {launch.items}, local {launch.local}")
+    for program in plan.programs:
+        lines += [f"// options: {' '.join(program.options)}"] * bool(program.options) + ["", program.source]
+    return "\n".join(lines)

@@ -11,12 +11,12 @@ from kreg.cases.derived import donors
 from kreg.check.suite import Test
 from kreg.core.case import Array, Case, Origin
 from kreg.core.digest import seed_of
-from kreg.core.errors import KregError, Unsupported
+from kreg.core.errors import KregError
 from kreg.core.problem import Problem, Quant
 from kreg.core.trial import Trial
 from kreg.graph.builder import Builder, Value
 from kreg.graph.fusion import fused
-from kreg.graph.meaning import Known, Meaning
+from kreg.graph.meaning import Known, Meaning, captured_in
 from kreg.graph.net import Layer, Net, is_view, stored
 from kreg.graph.precision import with_precision
 from kreg.graph.reading import Source, read_net
@@ -25,9 +25,7 @@ from kreg.registry import Registry
 from kreg.store.pack import Pack
 from kreg.tune.selection import Selector
 
-
-def _known(source: Source) -> Known:
-    return lambda name: source.array(name) if name in source.graph.tensors else None
+_MARK = "fusion:"
 
 
 def net_cases(registry: Registry, net: Net, known: Known, precision: str, origin: Origin = "captured") -> list[Case]:
@@ -45,21 +43,32 @@ def fused_cases(selector: Selector, packs: Sequence[Source], precision: str = "f
     """The problems that `kreg run` launches, as far as the registry covers the models."""
     registry = selector.registry
     nets = [(fused(registry, read_net(registry, pack, partial=True), selector.device), pack) for pack in packs]
-    cases = (case for net, pack in nets for case in net_cases(registry, net, _known(pack), precision))
+    cases = (case for net, pack in nets for case in net_cases(registry, net, captured_in(pack), precision))
     return list({case.problem: case for case in cases}.values())
 
 
-def fusion_tests(selector: Selector, packs: Sequence[Pack], precision: str = "fp32") -> list[Test]:
+def find_case(selector: Selector, packs: Sequence[Pack], problem: Problem, fill: str) -> Case | None:
+    """The case that a recorded result of a fused layer was made on."""
+    if fill.startswith(_MARK):
+        tests = fusion_tests(selector, packs, problem.precision)
+        return next((t.case for t in tests if t.case and (t.case.problem, t.case.fill) == (problem, fill)), None)
+    return next((case for case in fused_cases(selector, packs, problem.precision) if case.problem == problem), None)
+
+
+def fusion_tests(
+    selector: Selector, packs: Sequence[Pack], precision: str = "fp32", ops: Sequence[str] = (), pattern: str = "*"
+) -> list[Test]:
     """Each distinct fusion in the models, and each rule's examples.
 
     A fused layer must mean what the chain that it replaces does, which is settled here; its kernel is then tested
-    like any other. A case's name ends with the rules that made it.
+    like any other. A case's name ends with the rules that made it. `ops` and `pattern` narrow the tests to some
+    kernels; a rule that is at fault by itself is reported only where nothing is left out.
     """
     registry, tests, fired = selector.registry, list[Test](), set[str]()
     for pack in packs:
         net = read_net(registry, pack, partial=True)
         result = fused(registry, net, selector.device)
-        tests += _tests(selector, net, result, _known(pack), precision, None)
+        tests += _tests(selector, net, result, captured_in(pack), precision, None)
         fired.update(result.rewrites, *(layer.rules for layer in result.layers))
     values = [packs[0].array(name).astype(np.float32).reshape(-1) for name in donors(packs[0])] if packs else []
     for rule in load_rules(registry):
@@ -67,7 +76,15 @@ def fusion_tests(selector: Selector, packs: Sequence[Pack], precision: str = "fp
         if not found and rule.name not in fired:
             found = [_failed(rule, f"{rule.where}: no case: it matches nothing in the model, and has no `examples`")]
         tests += found
-    return tests
+    everything = pattern == "*" and set(ops) in (set(), set(registry.names))
+    chosen: dict[object, Test] = {}
+    for test in tests:
+        if not test.case:
+            chosen |= {test.verdict: test} if everything else {}
+        elif (not ops or test.op in ops) and registry.applicable(test.case.problem, selector.device, pattern):
+            kernel, _, _ = next(selector.options(test.case.problem, pattern))
+            chosen[test.case.name, test.verdict] = replace(test, kernel=kernel)
+    return list(chosen.values())
 
 
 def _failed(rule: Rule, message: str) -> Test:
@@ -87,14 +104,10 @@ def _tests(selector: Selector, net: Net, result: Net, known: Known, precision: s
         problem, rules = narrowed[worker].problem, [rule.name] if rule else layer.rules
         origin: Origin = "derived" if rule else "captured"
         inputs = partial(meaning.inputs, worker, problem)
-        case = Case(problem, origin, inputs, fill=f"fusion:{'+'.join(rules)}", source=layer.name)
+        case = Case(problem, origin, inputs, fill=_MARK + "+".join(rules), source=layer.name)
         if not rules or case.name in tests:
             continue
-        try:
-            kernel, _, _ = next(selector.options(problem))
-        except Unsupported:
-            continue  # the op is reported as uncovered
-        tests[case.name] = Test(problem.op, kernel, case, verdict=_differs(chain, meaning, layer))
+        tests[case.name] = Test(problem.op, None, case, verdict=_differs(chain, meaning, layer))
     return list(tests.values())
 
 

@@ -11,6 +11,7 @@ from kreg.core.case import Array, Arrays, Case
 from kreg.core.dtypes import DTYPES
 from kreg.core.problem import Problem
 from kreg.graph.net import Layer, Net, evaluate, is_view, stored
+from kreg.graph.reading import Source
 from kreg.graph.rules import load_rules
 from kreg.registry import Registry
 
@@ -19,6 +20,10 @@ Known = Callable[[str], Array | None]
 # A framework, or an unfused chain, rounds at other points than the fused layer does, and folded constants may have
 # cancelled. So it gets a few times the layer's allowance, taken over the whole tensor and not element by element.
 _OTHER_ORDER = 4.0
+
+
+def captured_in(source: Source) -> Known:
+    return lambda name: source.array(name) if name in source.graph.tensors else None
 
 
 class Meaning:

@@ -21,7 +21,7 @@ def _products(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
 
 def _normalised(g: Builder, x: Value, weights: Maker) -> Value:
     scale, offset, mean, spread = (weights(x.shape[-1:]) for _ in range(4))
-    return g.FusedBatchNormV3(x, scale, offset, mean, g.constant(spread.array**2 + 0.1), is_training=False)
+    return g.FusedBatchNormV3(x, scale, offset, mean, g.constant(spread.array**2 + 0.1), is_training=False)[0]
 
 
 def batch_norm(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:

@@ -37,7 +37,7 @@ class Declarations:
         self.rewrites: list[tuple[str, str]] = []
         problem = builder.problem
         self.tensors = {
-            name: Accessor(name, tensor, name in problem.outputs, self.helpers)
+            name: Accessor(name, tensor, name in problem.outputs, self.helpers, builder.device.sm)
             for name, tensor in problem.tensors.items()
         }
         self.outputs = [self.tensors[name] for name in problem.outputs]
@@ -75,7 +75,7 @@ class Declarations:
 
     def _buffer(self, name: str, role: Role, size: int, dtype: str) -> Accessor:
         self._builder.add_buffer(name, role, dtype, size)
-        return Accessor(name, Tensor((size,), dtype), True, self.helpers)
+        return Accessor(name, Tensor((size,), dtype), True, self.helpers, self._builder.device.sm)
 
     def rewrite(self, old: str, new: str) -> None:
         """Replaces text in the built binary before it is loaded."""

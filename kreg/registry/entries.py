@@ -48,6 +48,11 @@ class Kernel:
         return Hook.named(self.table.source, self.folder, f"{self.where}.source", **given)
 
     @cached_property
+    def estimate(self) -> Hook | None:
+        """Predicts a configuration's time, in any unit."""
+        return Hook.named(self.table.estimate, self.folder, f"{self.where}.estimate") if self.table.estimate else None
+
+    @cached_property
     def path(self) -> Path:
         return self.builder.path if self.builder else find_file(self.table.source, self.folder, f"{self.where}.source")
 
@@ -70,7 +75,7 @@ class Kernel:
     def validate(self) -> None:
         """Reports now whatever can be found without running any code."""
         table, where = self.table, self.where
-        _ = self.dtypes, self.path, self.when, self.prefer, self.require, self.worthwhile
+        _ = self.dtypes, self.path, self.estimate, self.when, self.prefer, self.require, self.worthwhile
         check_tolerances(table.error, where)
         if self.kind == "raw" and not table.launch:
             raise KregError(f"{where}: an OpenCL file needs a `launch` list; only templates declare their own")

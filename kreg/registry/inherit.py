@@ -37,7 +37,8 @@ def op_keys(base: Op, folder: Path) -> Table:
 
 def kernel_keys(base: Kernel) -> Table:
     source = f"{base.path}:{base.builder.name}" if base.builder else str(base.path)
-    return base.written | {"source": source}
+    estimate = {"estimate": f"{base.estimate.path}:{base.estimate.name}"} if base.estimate else {}
+    return base.written | {"source": source} | estimate
 
 
 def is_same_op(base: Op, own: Op) -> bool:

@@ -84,6 +84,7 @@ class KernelTable(Struct, frozen=True, forbid_unknown_fields=True):
     tune: dict[str, tuple[bool | int | float | str, ...]] = {}
     require: str | tuple[str, ...] = ()
     worthwhile: str | tuple[str, ...] = ()
+    estimate: str | None = None
     options: tuple[str, ...] = ()
     launch: tuple[LaunchTable, ...] = ()
     scratch: dict[str, str | int] = {}

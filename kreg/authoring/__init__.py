@@ -1,0 +1,1 @@
+"""Help with writing kernels: `kreg new`, `kreg check` and the pytest items."""

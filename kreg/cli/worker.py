@@ -1,0 +1,41 @@
+import asyncio
+
+import click
+
+from kreg.cli.cluster import access_options
+from kreg.cluster.access import LOCAL, Access, prepare_dask
+from kreg.core.errors import KregError
+
+
+@click.command()
+@click.argument("address")
+@click.option("--device", "device_text", metavar="TEXT", help="Only devices with this in their platform or name.")
+@click.option("--slots", type=click.IntRange(1, 256), metavar="N", help="Jobs that compile at once, for each device.")
+@click.option("--port", type=click.IntRange(1, 65535), help="Where the scheduler reaches this worker. Default: any.")
+@access_options
+def command(
+    address: str,
+    device_text: str | None,
+    slots: int | None,
+    port: int | None,
+    tls_ca_file: str | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+    insecure: bool,
+) -> None:
+    from kreg.cluster.service import serve
+    from kreg.cluster.station import Station, listed, working_devices
+
+    if address == LOCAL:
+        raise KregError("`--cluster local` starts its own worker; `kreg worker` takes a scheduler's address")
+    access = Access(address, tls_ca_file, tls_cert, tls_key, insecure)
+    scheduler = access.address()
+    prepare_dask()
+    devices = working_devices(device_text)
+
+    def on_joined(own: str) -> None:
+        click.echo(f"kreg: {own} joined {scheduler}, offering {listed(devices)}", err=True)
+
+    station = Station(devices, slots)
+    asyncio.run(serve(access, station, port, on_joined))
+    click.echo(f"kreg: the scheduler went away, after {station.finished} jobs here", err=True)

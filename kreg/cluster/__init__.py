@@ -1,0 +1,1 @@
+"""Spreads jobs over Dask distributed workers. docs/cluster.md describes it."""

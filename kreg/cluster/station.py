@@ -1,0 +1,168 @@
+"""A worker's side: its devices, the tensors it has been sent, and the functions that a coordinator calls on it."""
+
+import asyncio
+import os
+import pickle
+import tempfile
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from kreg import __version__
+from kreg.check.runner import Cancelled, LocalRunner, Runner, default_slots
+from kreg.cluster.messages import LEASE_SECONDS, Offer, Order, Reply
+from kreg.cluster.turns import MachineTurns
+from kreg.core.device import Device
+from kreg.core.errors import KregError
+from kreg.core.shared import Shared
+from kreg.runtime.devices import fault, install_advice, is_pocl, list_devices
+
+_LARGE = 1 << 20  # a workload of this size holds a file descriptor
+_MOST_LARGE = 200
+
+
+def matching(devices: Sequence[Device], text: str | None) -> list[Device]:
+    """The devices that --device, or else KREG_DEVICE, names. A platform's name goes before a processor's."""
+    wanted = (text or os.environ.get("KREG_DEVICE", "")).lower()
+    by_platform = [device for device in devices if wanted in f"{device.platform}{' pocl' * is_pocl(device)}".lower()]
+    return by_platform or [device for device in devices if wanted in str(device).lower() or wanted == device.kind]
+
+
+def working_devices(text: str | None = None) -> list[Device]:
+    present = [device for device in list_devices() if "oclgrind" not in device.platform.lower()]
+    if present and not matching(present, text):
+        raise KregError(f'no device matches "{text or os.environ["KREG_DEVICE"]}"; there are: {listed(present)}')
+    if devices := [device for device in matching(present, text) if not fault(device)]:
+        return devices
+    raise KregError(f"this machine has no working OpenCL device. {install_advice()}")
+
+
+def listed(devices: Sequence[Device]) -> str:
+    return "; ".join(map(str, devices))
+
+
+def _local_runner(device: Device, timeout: float, slots: int) -> Runner:
+    return LocalRunner(device, timeout, slots, turns=MachineTurns(device))
+
+
+@dataclass
+class _Session:
+    expiry: asyncio.TimerHandle
+    runners: dict[tuple[str, float], Runner] = field(default_factory=dict)
+    chunks: dict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    cancellations: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+
+
+class Station:
+    """Its methods run on the worker's event loop; kernels run in child processes, as they do without a cluster."""
+
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        slots: int | None = None,
+        make_runner: Callable[[Device, float, int], Runner] = _local_runner,
+    ) -> None:
+        self.slots = {device: slots or default_slots(device) for device in devices}
+        self.received = self.finished = 0  # workloads, and jobs
+        self._devices, self._make_runner = {device.key: device for device in devices}, make_runner
+        self._threads = {device.key: ThreadPoolExecutor(count) for device, count in self.slots.items()}
+        self._sessions: dict[str, _Session] = {}
+        self._workloads: OrderedDict[str, tuple[Shared[Any], int]] = OrderedDict()
+        self._capacity = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+
+    async def offer(self, session: str) -> Offer:
+        self._renew(session)
+        return Offer(__version__, self.slots)
+
+    async def holds(self, key: str) -> bool:
+        return key in self._workloads
+
+    async def store(self, session: str, key: str, index: int, last: bool, chunk: bytes) -> None:
+        chunks = self._renew(session).chunks
+        chunks[key][index:] = [chunk]
+        if not last or len(parts := chunks.pop(key)) != index + 1:
+            return
+        workload = await asyncio.to_thread(lambda: Shared(pickle.loads(b"".join(parts))))
+        size = sum(map(len, parts))
+        self._workloads[key] = workload, max(size, self._capacity // _MOST_LARGE) if size > _LARGE else size
+        self.received += 1
+        total = sum(size for _, size in self._workloads.values())
+        while total > self._capacity and len(self._workloads) > sum(self.slots.values()):
+            total -= self._workloads.popitem(last=False)[1][1]
+
+    async def run(self, order: Order) -> Reply:
+        if order.workload not in self._workloads:
+            return Reply("no workload")
+        self._workloads.move_to_end(order.workload)
+        session, device = self._renew(order.session), self._devices[order.device]
+        if (device.key, order.timeout) not in session.runners:
+            session.runners[device.key, order.timeout] = self._make_runner(device, order.timeout, self.slots[device])
+        runner, workload = session.runners[device.key, order.timeout], self._workloads[order.workload][0]
+        cancellations = session.cancellations[device.key]
+
+        def unless_cancelled() -> Reply:
+            stale = session.cancellations[device.key] != cancellations
+            return Reply("stopped") if stale else _carry_out(runner, order, workload)
+
+        reply = await asyncio.wrap_future(self._threads[device.key].submit(unless_cancelled))
+        self.finished += reply.outcome == "done"
+        return reply
+
+    async def cancel(self, session: str, device: str) -> None:
+        state = self._renew(session)
+        state.cancellations[device] += 1
+        for (key, _), runner in state.runners.items():
+            if key == device:
+                runner.cancel()
+
+    async def release(self, session: str) -> None:
+        self._end(session)
+
+    def close(self) -> None:
+        for session in list(self._sessions):
+            self._end(session)
+
+    def _renew(self, session: str) -> _Session:
+        """A coordinator that was killed never says goodbye, so its processes end with its lease."""
+        expiry = asyncio.get_running_loop().call_later(LEASE_SECONDS, self._end, session)
+        if session in self._sessions:
+            self._sessions[session].expiry.cancel()
+        state = self._sessions.setdefault(session, _Session(expiry))
+        state.expiry = expiry
+        return state
+
+    def _end(self, session: str) -> None:
+        if state := self._sessions.pop(session, None):
+            state.expiry.cancel()
+            for runner in state.runners.values():
+                runner.close()
+
+
+def _carry_out(runner: Runner, order: Order, workload: Shared[Any]) -> Reply:
+    jobs = [replace(job, workload=workload) for job in order.jobs]
+    try:
+        if order.method == "compare":
+            return Reply("done", runner.compare(jobs, order.argument))
+        if order.method == "measure":
+            return Reply("done", [runner.measure(jobs[0], order.argument)])
+        if not jobs[0].save_to:
+            return Reply("done", [runner.check(jobs[0])])
+        with tempfile.TemporaryDirectory() as folder:
+            trial = runner.check(replace(jobs[0], save_to=Path(folder)))
+            return Reply("done", [trial], {path.name: path.read_bytes() for path in Path(folder).iterdir()})
+    except Cancelled:
+        return Reply("stopped")
+    except (KregError, OSError) as error:
+        return Reply("broken", cause=str(error))
+
+
+async def dispatch(method: str, args: tuple[Any, ...], dask_worker: Any) -> Any:
+    """Dask runs this on a worker. One that `kreg worker` did not start offers all of its machine's devices."""
+    if not hasattr(dask_worker, "kreg_station"):
+        devices = await asyncio.to_thread(working_devices)
+        if not hasattr(dask_worker, "kreg_station"):
+            dask_worker.kreg_station = Station(devices)
+    return await getattr(dask_worker.kreg_station, method)(*args)

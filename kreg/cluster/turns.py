@@ -1,0 +1,47 @@
+"""Turn-taking on a device between all of a user's workers on one machine."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from kreg.core.device import Device
+from kreg.core.digest import digest
+
+# These give a worker its own card among identical ones.
+_SELECTORS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+
+
+class MachineTurns:
+    """Many may share the device, or one may have it alone. The system frees the locks of a process that dies."""
+
+    def __init__(self, device: Device) -> None:
+        # Every CPU runtime runs on the same processor.
+        hardware = "cpu" if device.kind == "cpu" else digest(device.key, [*map(os.environ.get, _SELECTORS)], length=12)
+        self._stem = Path(tempfile.gettempdir()) / f"kreg-{os.getuid()}-{hardware}"
+
+    def shared(self) -> contextlib.AbstractContextManager[None]:
+        return self._turn(fcntl.LOCK_SH)
+
+    def alone(self) -> contextlib.AbstractContextManager[None]:
+        return self._turn(fcntl.LOCK_EX)
+
+    @contextlib.contextmanager
+    def _turn(self, mode: int) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            # Whoever waits holds the gate, so a stream of sharers cannot starve one who needs to be alone.
+            with self._locked(".gate", fcntl.LOCK_EX):
+                held.enter_context(self._locked(".lock", mode))
+            yield
+
+    @contextlib.contextmanager
+    def _locked(self, suffix: str, mode: int) -> Iterator[None]:
+        descriptor = os.open(self._stem.with_suffix(suffix), os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+        try:
+            fcntl.flock(descriptor, mode)
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that is being spawned may hold a copy
+            os.close(descriptor)

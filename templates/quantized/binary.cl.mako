@@ -16,7 +16,7 @@ static inline ${ints} combine(${ints} a, ${ints} b) {
     a = ${fixed.call(aligned[0], f"a * {2**headroom}", VEC)};
     b = ${fixed.call(aligned[1], f"b * {2**headroom}", VEC)};
 % endif
-% if problem.op == "Prelu":
+% if slope:
     const ${ints} steps = clamp(${fixed.call(slope, "a", VEC)}, ${requant.low - requant.zero}, ${requant.high - requant.zero});
     return a < 0 ? requantize(${formula}, 0) : steps + ${requant.zero};
 % else:

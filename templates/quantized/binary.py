@@ -20,7 +20,8 @@ def _grids(a: Tensor, b: Tensor, output_quant: Quant | None) -> tuple[Grid, Grid
     if a.dtype != b.dtype:
         raise Unsupported(f"its inputs must have one type, not {a.dtype} and {b.dtype}")
     target = grid(Tensor(shape, a.dtype, quant=output_quant), "the output")
-    return left, right, target, {"y": shape, "a_zero": left.zero, "b_zero": right.zero}
+    names = {"y": shape, "a_zero": left.zero, "b_zero": right.zero, "headroom": 0, "aligned": None, "slope": None}
+    return left, right, target, names
 
 
 def _on_one_scale(a: Tensor, b: Tensor, headroom: int, power: int, op: dict[str, Any]) -> dict[str, Any]:
@@ -44,13 +45,13 @@ def squared_difference_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
 def mul_shape(a: Tensor, b: Tensor, output_quant: Quant | None, rounding: str, activation: str) -> dict[str, Any]:
     left, right, target, names = _grids(a, b, output_quant)
     requant = Requantizer.onto(target, left.scale * right.scale / target.scale, rounding, activation)
-    return names | {"aligned": None, "requant": requant}
+    return names | {"requant": requant}
 
 
 def prelu_shape(a: Tensor, b: Tensor, output_quant: Quant | None, rounding: str) -> dict[str, Any]:
     left, right, target, names = _grids(a, b, output_quant)
     requant = Requantizer.onto(target, left.scale * right.scale / target.scale, rounding)
-    return names | {"aligned": None, "requant": requant, "slope": Rescaling.by(left.scale / target.scale, rounding)}
+    return names | {"requant": requant, "slope": Rescaling.by(left.scale / target.scale, rounding)}
 
 
 def _operands(a: Array, b: Array, op: dict[str, Any]) -> list[Array]:

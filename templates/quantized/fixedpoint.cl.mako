@@ -16,7 +16,7 @@ __constant ${ctype} ${name}[${len(items)}] = {
 % if rounding == "twice":
 // x * multiplier / 2^31 with halves rounded up, then / 2^-shift with halves rounded away from zero.
 static inline ${ints} rescale(${ints} x, ${ints} multiplier, ${ints} shift) {
-    const ${ints} right = max(-shift, 0), mask = 0x7fffffff >> (31 - right);
+    const ${ints} right = max(-shift, 0), mask = (${ints})(INT_MAX) >> (31 - right);
     const ${longs} product = convert_${longs}(x << max(shift, 0)) * convert_${longs}(multiplier);
     const ${ints} high = convert_${ints}((product + (1 << 30)) >> 31);
     return (high >> right) - (((mask >> 1) - (high >> 31) - (high & mask)) >> 31);

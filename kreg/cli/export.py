@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import click
+
+from kreg.cases.models import open_model
+from kreg.cli.options import Common, common_options
+from kreg.cli.output import print_json
+from kreg.core.errors import KregError, suggestion
+from kreg.export import folder, subject
+from kreg.export.target import read_target
+from kreg.graph.planner import Options
+
+
+@click.command()
+@click.argument("what", metavar="MODEL|OP")
+@click.option("-o", "destination", required=True, type=click.Path(path_type=Path), metavar="DIR")
+@click.option("--name", default="net", show_default=True, help="Of the library, its header and its NAME_model.")
+@click.option("--target", metavar="portable|FILE", help="Choose kernels for a device that is not on this machine.")
+@click.option("--case", "wanted", default="", metavar="TEXT", help="For an op: the first case with this in its name.")
+@click.option("--kernel", default="*", metavar="GLOB", help="Use kernels with such names wherever one applies.")
+@click.option("--no-fuse", is_flag=True, help="Launch every op by itself.")
+@common_options
+def command(
+    common: Common, what: str, destination: Path, name: str, target: str | None, wanted: str, kernel: str, no_fuse: bool
+) -> None:
+    folder.check_name(name)
+    if len(common.batches) > 1 or (target and common.device_text):
+        raise click.UsageError("an export has one batch size, and one of --device and --target")
+    common = common.on(read_target(target)) if target else common
+    registry, device = common.registry, common.device
+    selector = subject.DeviceSelector(registry, device, common.results)
+    options = Options(common.precision, not no_fuse, kernel, alignment=subject.ALIGNMENT)
+    if _names_op(common, what):
+        exported = _op(common, selector, what, wanted, options)
+    else:
+        exported = _model(common, selector, Path(what), wanted, options)
+    folder.write(destination, folder.render(exported, device, name))
+    schedule = exported.schedule
+    tuned = sum(next(selector.options(stage.problem))[2] == "tuned" for stage in schedule.stages)
+    if common.as_json:
+        about = {"device": str(device), "folder": str(destination), "layers": len(schedule.stages), "tuned": tuned}
+        memory = {"weight_bytes": schedule.weight_bytes, "activation_bytes": schedule.activation_bytes}
+        print_json(about | {"launches": schedule.launches} | memory)
+        return
+    click.echo(
+        f"{destination}: {len(schedule.stages)} layers ({tuned} tuned), {schedule.launches} launches, for {device}"
+    )
+    click.echo("In that folder: cmake -B build && cmake --build build && build/selftest")
+
+
+def _names_op(common: Common, what: str) -> bool:
+    """A model's path comes first; the folder of an earlier export is no model."""
+    path, registry = Path(what), common.registry
+    is_op = bool(registry.find(what) or registry.find(what, quantized=True))
+    if not is_op and not path.exists() and what.isidentifier():
+        raise KregError(f'"{what}" is neither a model nor an op{suggestion(what, registry.names)}')
+    return is_op and (not path.exists() or (path / folder.MANIFEST).exists())
+
+
+def _op(common: Common, selector: subject.DeviceSelector, op: str, wanted: str, options: Options) -> subject.Subject:
+    cases = common.timed_cases([op], False, options.kernel)
+    case = next((case for case in cases if wanted in case.name), None)
+    if case is None:
+        raise KregError(f'no case has "{wanted}" in its name; there are: {"; ".join(case.name for case in cases)}')
+    return subject.of_case(selector, case, options)
+
+
+def _model(
+    common: Common, selector: subject.DeviceSelector, path: Path, wanted: str, options: Options
+) -> subject.Subject:
+    if common.model or common.shapes or wanted:
+        raise click.UsageError("--model, --shapes and --case choose an op's case; they do not go with a model")
+    if not common.kernels(common.registry.names, options.kernel):
+        raise KregError(f'no kernel matches "{options.kernel}"; `kreg list` shows them all')
+    pack = open_model(
+        path,
+        common.inputs,
+        common.registry,
+        batch=next(iter(common.batches), None),
+        outputs=common.outputs,
+        model_fn=common.model_fn,
+        gradients=common.gradients,
+        allow_code=common.allow_code,
+    )
+    return subject.of_model(selector, pack, options)

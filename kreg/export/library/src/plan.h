@@ -1,0 +1,62 @@
+/* The tables that describe a model's buffers, programs and launches. */
+#ifndef KREG_PLAN_H
+#define KREG_PLAN_H
+
+#include <stdint.h>
+
+#include "kreg.h"
+
+#define KREG_NONE SIZE_MAX
+
+typedef enum {
+    KREG_OWN,    /* an arena for activations, or packed weights */
+    KREG_REGION, /* part of the arena `parent` */
+    KREG_WEIGHT, /* from weights.bin */
+    KREG_RAW     /* the same, but needed only until it is packed */
+} kreg_storage;
+
+typedef struct {
+    kreg_storage storage;
+    size_t bytes;
+    size_t offset; /* in the parent, or in weights.bin */
+    size_t parent;
+    uint32_t checksum;
+} kreg_buffer;
+
+typedef struct {
+    const char *file, *options;
+    const char *const *rewrites; /* old, new, old, new, ..., NULL: replacements in the built binary */
+} kreg_program;
+
+typedef enum { KREG_BUFFER, KREG_VALUE, KREG_LOCAL } kreg_passing;
+
+typedef struct {
+    kreg_passing passing;
+    size_t number; /* a buffer's index, or else a size in bytes */
+    unsigned char value[8];
+} kreg_argument;
+
+typedef struct {
+    size_t layer, program;
+    const char *entry;
+    int once; /* packs weights, when the session opens */
+    unsigned rank;
+    size_t items[3], local[3]; /* a local size of 0 leaves it to the driver */
+    size_t argument_count;
+    const kreg_argument *arguments;
+} kreg_launch;
+
+typedef struct {
+    size_t buffer;     /* KREG_NONE for an input that nothing reads */
+    kreg_dtype stored; /* a narrower float than the caller's, under --precision */
+} kreg_port;
+
+struct kreg_plan {
+    size_t buffer_count, program_count, launch_count;
+    const kreg_buffer *buffers;
+    const kreg_program *programs;
+    const kreg_launch *launches;
+    const kreg_port *inputs, *outputs;
+};
+
+#endif

@@ -1,0 +1,95 @@
+"""What is exported: a schedule, with the data that its self-test runs on."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kreg.check.expected import prepare
+from kreg.core.case import Arrays, Case
+from kreg.core.dtypes import DTYPES, numpy_dtype
+from kreg.core.problem import Config, Problem
+from kreg.core.schedule import Schedule
+from kreg.graph.checking import drift_limit
+from kreg.graph.net import Layer, Net
+from kreg.graph.planner import Options, plan_net
+from kreg.graph.reading import read_net
+from kreg.registry import Kernel
+from kreg.store.pack import Pack
+from kreg.tune.selection import Basis, Selector
+
+# Of offsets in arenas. It is above any device's need, so that a library is not tied to the one that it was made on.
+ALIGNMENT = 4096
+
+
+class DeviceSelector(Selector):
+    """Passes over kernels that run in Python."""
+
+    def options(self, problem: Problem, *args: Any, **keywords: Any) -> Iterator[tuple[Kernel, Config, Basis]]:
+        yield from (option for option in super().options(problem, *args, **keywords) if option[0].kind != "host")
+        for kernel in self.registry.applicable(problem, self.device):
+            if kernel.kind != "host":
+                yield from super().options(problem, kernel)
+        raise self._no_kernel(problem)
+
+
+@dataclass(frozen=True)
+class Subject:
+    schedule: Schedule
+    inputs: Arrays
+    expected: Arrays
+    allowances: dict[str, float]  # the greatest Euclidean distance of each output from `expected`
+
+
+def _length(array: Any) -> float:
+    values = np.asarray(array, np.float64).reshape(-1)
+    return float(np.linalg.norm(values[np.isfinite(values)]))
+
+
+def of_model(selector: Selector, pack: Pack, options: Options) -> Subject:
+    net = read_net(selector.registry, pack)
+    schedule = plan_net(selector, net, options).schedule
+    expected = {key: pack.array(name) for key, name in net.outputs.items()}
+    stepped, allowances = _steps(net), {}
+    for key, array in expected.items():
+        tensor, is_float = net.tensors[net.outputs[key]], DTYPES[array.dtype.name].is_float
+        allowances[key] = drift_limit(options.precision, array.dtype.name) * _length(array) if is_float else 0.0
+        if step := stepped.get(net.outputs[key]):
+            allowances[key] += (1 if tensor.quant else step if is_float else 0) * math.sqrt(array.size)
+    return Subject(schedule, {key: pack.array(name) for key, name in net.inputs.items()}, expected, allowances)
+
+
+def _steps(net: Net) -> dict[str, float]:
+    """The tensors that follow a rounding of computed floats to integers, with the size of their latest step.
+
+    That rounding turns the least error into a whole step, so those tensors cannot be held to be exact.
+    """
+    steps: dict[str, float] = {}
+    for layer in net.layers:
+        computed = [name for name in layer.inputs.values() if name not in (*net.inputs.values(), *net.constants)]
+        inherited = max((steps.get(name, 0.0) for name in computed), default=0.0)
+        from_floats = any(DTYPES[net.tensors[name].dtype].is_float for name in computed)
+        for name in layer.outputs.values():
+            quant = net.tensors[name].quant
+            steps[name] = max(quant.scale) if quant and (inherited or from_floats) else inherited
+    return steps
+
+
+def of_case(selector: Selector, case: Case, options: Options) -> Subject:
+    """The problem's constant inputs become weights."""
+    problem, workload = case.problem, prepare(selector.registry, case)
+    constants = {name: workload.inputs[name] for name, tensor in problem.inputs.items() if tensor.const}
+    inputs, outputs = ({name: name for name in side} for side in (problem.inputs, problem.outputs))
+    varying = {name: name for name in inputs if name not in constants}
+    net = Net([Layer(case.name, problem, inputs, outputs)], dict(problem.tensors), constants, varying, outputs)
+    expected, allowances = {}, {}
+    for name, tensor in problem.outputs.items():
+        result, is_float = workload.expected[name], DTYPES[tensor.dtype].is_float
+        with np.errstate(over="ignore"):
+            expected[name] = result.value.astype(numpy_dtype(tensor.dtype))
+        drift = drift_limit(options.precision, tensor.dtype) * _length(result.value) if is_float else 0.0
+        allowances[name] = drift + (0.0 if result.error is None else 2 * _length(result.error))
+    schedule = plan_net(selector, net, options).schedule
+    return Subject(schedule, {name: workload.inputs[name] for name in varying}, expected, allowances)

@@ -17,12 +17,13 @@ class Accessor:
     Indices are flat and count elements. `aligned` promises that the index is a multiple of `width`.
     """
 
-    def __init__(self, name: str, tensor: Tensor, writable: bool, helpers: dict[str, str]) -> None:
+    def __init__(self, name: str, tensor: Tensor, writable: bool, helpers: dict[str, str], sm: int = 0) -> None:
         self.ptr, self.tensor, self.writable = name, tensor, writable
         self.ctype = DTYPES[tensor.dtype].compute  # what `load` gives and `store` takes
         self.storage = DTYPES[tensor.dtype].storage
         self.finisher: Finisher | None = None
         self._helpers = helpers
+        self._converts_pairs = sm >= 80  # NVIDIA's instructions for two 16-bit floats at once
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.tensor, name)
@@ -41,10 +42,7 @@ class Accessor:
             return f"vload_half{suffix}(0, {self._at(index)})"
         if dtype == "float16":
             # One wide integer load; some compilers split vload_halfN into scalar loads.
-            body = f"return vload_half{width}(0, (const half *)&bits);"
-            return f"{self._helper(f'float{width}', f'from_half{width}', f'ushort{width} bits', body)}" + (
-                f"({self._raw_load('ushort', index, width, aligned)})"
-            )
+            return f"{self._from_half(width)}({self._raw_load('ushort', index, width, aligned)})"
         raw = self._raw_load(self.storage, index, width, aligned)
         if dtype == "bfloat16":
             return f"as_float{suffix}(convert_uint{suffix}({raw}) << 16)"
@@ -89,6 +87,8 @@ class Accessor:
         if dtype == "float16" and not (aligned and width > 1):
             return f"vstore_half{suffix}({value}, 0, {self._at(index)})"
         storage = self.storage
+        if self._converts_pairs and dtype in ("float16", "bfloat16") and aligned and width > 1:
+            return f"*(__global {vector('uint', width // 2)} *)({self._at(index)}) = {self._to_pairs(width)}({value})"
         if dtype == "float16":
             body = f"ushort{width} bits; vstore_half{width}(value, 0, (half *)&bits); return bits;"
             value = f"{self._helper(f'ushort{width}', f'to_half{width}', f'float{width} value', body)}({value})"
@@ -118,6 +118,28 @@ class Accessor:
         if aligned:
             return f"(*(__global const {storage}{width} *)({self._at(index)}))"
         return f"vload{width}(0, {self._at(index)})"
+
+    def _from_half(self, width: int) -> str:
+        body = f"return vload_half{width}(0, (const half *)&bits);"
+        if self._converts_pairs:
+            one = self._helper(
+                "float",
+                "from_half",
+                "ushort bits",
+                'float v;\nasm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"(bits));\nreturn v;',
+            )
+            body = f"return (float{width})({', '.join(f'{one}(bits.s{lane:x})' for lane in range(width))});"
+        return self._helper(f"float{width}", f"from_half{width}", f"ushort{width} bits", body)
+
+    def _to_pairs(self, width: int) -> str:
+        kind = "f16" if self.tensor.dtype == "float16" else "bf16"
+        convert = (
+            f'uint bits;\nasm("cvt.rn.{kind}x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));\nreturn bits;'
+        )
+        pair = self._helper("uint", f"pair_{kind}", "float low, float high", convert)
+        pairs = ", ".join(f"{pair}(value.s{lane:x}, value.s{lane + 1:x})" for lane in range(0, width, 2))
+        returns = vector("uint", width // 2)
+        return self._helper(returns, f"to_{kind}x{width}", f"float{width} value", f"return ({returns})({pairs});")
 
     def _helper(self, returns: str, name: str, parameters: str, body: str) -> str:
         self._helpers.setdefault(name, f"static inline {returns} {name}({parameters}) {{\n{body}\n}}")

@@ -11,6 +11,7 @@ from kreg.core.errors import BuildError, KregError, suggestion
 from kreg.core.plan import Launch, Plan, Scalar
 from kreg.core.process import deadline
 from kreg.runtime.drivers import cl
+from kreg.runtime.launches import prepare_launch
 from kreg.runtime.session import Session
 
 
@@ -30,6 +31,7 @@ class Executable:
         launches = [(launch.once, (self._kernel(launch), launch.items, launch.local)) for launch in plan.launches]
         self._packing = [call for once, call in launches if once]
         self.calls = [call for once, call in launches if not once]
+        self._launches = [prepare_launch(session.queue, *call) for call in self.calls]
         self.host = None
         if plan.host:
             from kreg.runtime.host import HostFunction
@@ -71,12 +73,12 @@ class Executable:
         for call in self._packing:
             cl.enqueue_nd_range_kernel(self.session.queue, *call)
 
-    def enqueue(self) -> Any:
-        """Queues one call without waiting, and returns its last event."""
-        queue, event = self.session.queue, self.host and self.host.run()
-        for kernel, items, local in self.calls:
-            event = cl.enqueue_nd_range_kernel(queue, kernel, items, local)
-        return event
+    def enqueue(self) -> None:
+        """Queues one call without waiting."""
+        if self.host:
+            self.host.run()
+        for launch in self._launches:
+            launch()
 
     def run_within(self, seconds: float, pack: bool = True) -> None:
         """Runs and waits. In a worker, each launch gets `seconds`, not counting any compilation it triggers."""

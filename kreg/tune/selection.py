@@ -1,7 +1,7 @@
 """Picks the best known kernel and configuration for a problem."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,10 +11,12 @@ from kreg.core.errors import KregError, Unsupported
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
 from kreg.registry import Kernel, Registry
+from kreg.registry.space import Space
 from kreg.store.results import Results, Winner
 from kreg.tune.defaults import shipped_tiers
 
 Basis = Literal["tuned", "borrowed", "shipped", "first", "given"]
+_NEAR = 1.0  # past this distance, a kernel's own estimate is a better guide than a shipped winner
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,21 @@ def distance(a: Problem, b: Problem) -> float:
 def nearest(problem: Problem, winners: Iterable[Winner]) -> list[Winner]:
     """Nearest first; among one problem's winners, the best kernel's first."""
     return sorted(winners, key=lambda winner: (distance(problem, winner.problem), not winner.best, winner.us))
+
+
+def estimates(kernel: Kernel, space: Space, configs: Sequence[Config]) -> list[float]:
+    """The entry's predicted time for each configuration; nothing if it predicts none."""
+    estimate = kernel.estimate
+    return [estimate({**space.scope, **config}) for config in configs] if estimate else []
+
+
+def _guess(kernel: Kernel, space: Space) -> Config | None:
+    """The best predicted configuration on a device that the kernel is meant for; else the first."""
+    if not kernel.estimate or not all(rule(space.scope) for rule in kernel.prefer):
+        return space.first()
+    configs = list(space.configs())
+    times = estimates(kernel, space, configs)
+    return configs[times.index(min(times))] if configs else None
 
 
 class Selector:
@@ -80,13 +97,19 @@ class Selector:
                 if space.allows(winner.config) and self.is_current(winner):
                     yield found, winner.config, "tuned" if exact else "borrowed"
         spaces = {kernel.name: kernel.search_space(scope) for kernel in preferred}
+        guessed: set[Kernel] = set()
         for tier in shipped_tiers(self.device, problem.op):
             alike = (w for w in tier if w.kernel in spaces and w.problem.precision == problem.precision)
             for winner in nearest(problem, alike):
-                if spaces[winner.kernel].allows(winner.config):
-                    yield by_name[winner.kernel], winner.config, "shipped"
+                found, space = by_name[winner.kernel], spaces[winner.kernel]
+                if found.estimate and distance(problem, winner.problem) > _NEAR:
+                    if found not in guessed and (guess := _guess(found, space)) is not None:
+                        guessed.add(found)
+                        yield found, guess, "shipped"
+                elif space.allows(winner.config):
+                    yield found, winner.config, "shipped"
         for found in preferred:
-            if (first := spaces[found.name].first()) is not None:
+            if found not in guessed and (first := _guess(found, spaces[found.name])) is not None:
                 yield found, first, "first"
 
     def winners(self, op: str) -> list[Winner]:

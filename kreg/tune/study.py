@@ -1,7 +1,7 @@
 """The state of the search on one problem, across its kernels."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from kreg.core.trial import Trial
 from kreg.registry import Kernel
 from kreg.registry.space import Space
 from kreg.tune.search import Search
+from kreg.tune.selection import estimates
 
 
 def _frozen(config: Config) -> frozenset[tuple[str, object]]:
@@ -35,8 +36,8 @@ class Candidate:
 class Arm:
     """One kernel's search."""
 
-    def __init__(self, kernel: Kernel, space: Space, make_search: Callable[[list[Config]], Search]) -> None:
-        self.kernel, self.space, self._make_search = kernel, space, make_search
+    def __init__(self, kernel: Kernel, space: Space, strategy: type[Search], seed: int) -> None:
+        self.kernel, self.space, self._strategy, self._seed = kernel, space, strategy, seed
         self.hints: list[Config] = []  # tried before the strategy is asked
         self.best: Candidate | None = None
         self.limit = math.inf
@@ -54,7 +55,8 @@ class Arm:
 
     @cached_property
     def _search(self) -> tuple[Search, dict[frozenset[tuple[str, object]], int]]:
-        return self._make_search(self.configs), {_frozen(config): index for index, config in enumerate(self.configs)}
+        search = self._strategy(self.configs, self._seed, estimates(self.kernel, self.space, self.configs))
+        return search, {_frozen(config): index for index, config in enumerate(self.configs)}
 
     def claim(self, config: Config) -> bool:
         """False if the configuration has been tried, or is being tried."""

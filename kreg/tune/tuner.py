@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from kreg.check.expected import Tolerance, prepare
 from kreg.check.runner import Cancelled, Runner
 from kreg.check.verify import Job
-from kreg.codegen import lower
+from kreg.codegen import locate, lower
 from kreg.core.case import Case
 from kreg.core.errors import KregError
 from kreg.core.plan import Plan
@@ -58,9 +58,12 @@ class Tuner:
         self._lock = threading.Lock()
         self._preparing: dict[int, threading.Lock] = {}
         self._stop = threading.Event()
+        self._pattern = "*"
+        self._earlier: dict[str, list[Winner]] = {}  # stored winners by op, from every device
 
     def tune(self, cases: Sequence[Case], pattern: str = "*") -> list[Study]:
         """One study for each case. A study that the budget never reached, or where nothing passed, has no winner."""
+        self._pattern, self._earlier = pattern, {}
         self.studies = [self._study(case, pattern) for case in cases]
         self._stop.clear()
         # Idle BLAS threads spin, which would disturb timings on a CPU device.
@@ -102,7 +105,7 @@ class Tuner:
         scope = self.registry.scope(problem, self.device)
         strategy = STRATEGIES[limits.strategy]
         arms = [
-            Arm(kernel, kernel.search_space(scope), lambda configs: strategy(configs, limits.seed))
+            Arm(kernel, kernel.search_space(scope), strategy, limits.seed)
             for kernel in self.registry.preferred(problem, self.device, pattern)
         ]
         study = Study(case, arms)
@@ -111,23 +114,29 @@ class Tuner:
         if unbounded and sum(len(arm.configs) for arm in arms) > SMALL_SPACE:
             for arm in arms:
                 arm.limit = TRIALS_IN_LARGE_SPACE
-        untuned = Selector(self.registry, self.device)
+        return study
+
+    def _seed(self, study: Study) -> None:
+        """Starts each kernel's search from its shipped defaults and from winners elsewhere, the untuned choice first."""
+        problem, untuned = study.case.problem, Selector(self.registry, self.device)
         with contextlib.suppress(KregError):
-            default = untuned.choose(problem, pattern)
+            default = untuned.choose(problem, self._pattern)
             study.default_plan = default.plan.key
-            arms.sort(key=lambda arm: arm.kernel is not default.kernel)
-        elsewhere = nearest(problem, self.results.winners(None, problem.op))
-        for arm in arms:
+            study.arms = sorted(study.arms, key=lambda arm: arm.kernel is not default.kernel)
+        if problem.op not in self._earlier:
+            self._earlier[problem.op] = self.results.winners(None, problem.op)
+        elsewhere = nearest(problem, self._earlier[problem.op])
+        for arm in study.arms:
             shipped = (config for _, config, _ in untuned.options(problem, arm.kernel))
             stored = (w.config for w in elsewhere if w.kernel == arm.kernel.name and arm.space.allows(w.config))
             arm.hints = [*itertools.islice(shipped, _HINTS), *itertools.islice(stored, _HINTS)]
-        return study
 
     def _open(self, study: Study) -> None:
         """Computes the reference, and takes over the trials of earlier runs whose plans are unchanged."""
         with self._preparing[id(study)]:
             if study.workload:
                 return
+            self._seed(study)
             arms = {arm.kernel.name: arm for arm in study.arms}
             scope = self.registry.scope(study.case.problem, self.device)
             for stored in self.results.trials(self.device, study.case.problem):
@@ -205,7 +214,12 @@ class Tuner:
                     return
                 study.by_plan[plan.key] = None
             best_us = study.best_us if study.best_us < math.inf else None
-            candidate = Candidate(kernel, config, plan, self.runner.measure(self._job(study, kernel, plan), best_us))
+            trial = self.runner.measure(self._job(study, kernel, plan), best_us)
+            if trial.status == "build-error":
+                trial = replace(
+                    trial, message=locate(trial.message, self.registry, kernel, problem, config, self.device)
+                )
+            candidate = Candidate(kernel, config, plan, trial)
             self.results.add_trial(self.device, problem, StoredTrial(kernel.name, config, plan.key, candidate.trial))
         with self._lock:
             study.record(candidate)
@@ -230,8 +244,8 @@ class Tuner:
             if all(trial.passed for trial in trials):
                 finalists = [replace(c, trial=trial) for c, trial in zip(finalists, trials, strict=True)]
         finalists.sort(key=lambda candidate: candidate.us)
-        searched = {arm.kernel for arm in study.arms}
-        study.winner = next(candidate for candidate in finalists if candidate.kernel in searched)
+        # The incumbent may lie outside what this run was asked to search.
+        study.winner = next(c for c in finalists if any(c.plan is own.plan for own in passed))
         study.default_us = next(
             (c.us for c in finalists if c.plan and c.plan.key == study.default_plan), study.default_us
         )

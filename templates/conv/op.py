@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from kreg.core.case import Array
+from kreg.core.device import Device
 from kreg.core.errors import KregError
-from kreg.core.expr import round_up
+from kreg.core.expr import cdiv, round_up
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.core.window import Window
 
+from ..gemm import estimates
 from ..gemm.view import Gemm
 from ..lib import windows
 
@@ -102,3 +104,10 @@ def from_row(
         raise KregError(f"{in_channels} in_channels do not make {groups} groups")
     inputs = {"x": (batch, height, width, in_channels), "w": (kernel, kernel, in_channels // groups, out_channels)}
     return Sample(inputs, windows.table_attrs(stride, pad) | {"dilations": (1, dilation, dilation, 1)})
+
+
+def estimate_winograd(gemm: Gemm, device: Device, TILE: int, BM: int, BN: int, BK: int, TM: int, TN: int) -> float:
+    points, tiles = (TILE + 2) ** 2, gemm.images * cdiv(gemm.rows.out, TILE) * cdiv(gemm.cols.out, TILE)
+    pointwise = Gemm.of_matrices(tiles, gemm.n, gemm.channels, False, False, points)
+    transforms = 7000 + points * tiles * (gemm.n + gemm.channels) * 4 / (12 * device.compute_units)
+    return transforms + estimates.tiled(pointwise, device, BM, BN, BK, TM, TN)

@@ -18,7 +18,8 @@ static inline void multiply_add(float *d, const uint *a, const uint *b) {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-${nvidia.open_kernel(tile, stages)}
+${nvidia.open_kernel(tile, stages, tile.tiles)}
+    const uint own = get_group_id(0);
     float sum[${blocks}][${count}];
     #pragma unroll
     for (int i = 0; i < ${blocks * count}; i++) sum[i / ${count}][i % ${count}] = 0;
@@ -27,14 +28,14 @@ ${nvidia.open_kernel(tile, stages)}
     const uint a_row = first_row + lane % 16, b_row = first_column + lane / 16 * 8 + lane % 8;
     #pragma unroll
     for (int step = 0; step < ${ahead}; step++) {
-        ${nvidia.load_slab(tile, "step", "step")}
+        ${nvidia.load_slab(tile, tile.tiles, "step")}
     }
     uint reading = 0, writing = ${ahead % stages};
     #pragma unroll 1
     for (int step = 0; step < ${tile.steps}; step++) {
         asm volatile("cp.async.wait_group ${ahead - 1};" ::: "memory");
         barrier(CLK_LOCAL_MEM_FENCE);
-        ${nvidia.load_slab(tile, f"step + {ahead}", "writing")}
+        ${nvidia.load_slab(tile, tile.tiles, "writing")}
         const uint a_slab = shared + reading * ${tile.stage_bytes}, b_slab = a_slab + ${tile.a_bytes};
 % if tile.split_tf32:
         float slab_sum[${blocks}][${count}];

@@ -1,10 +1,12 @@
-"""The data layout that the two NVIDIA tensor-core kernels share."""
+"""The data layout that the two NVIDIA tensor-core kernels share, and the wgmma kernel's schedule."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES
 from kreg.core.expr import cdiv, round_up
+from kreg.core.problem import Problem
 
 from .view import Gemm
 
@@ -89,3 +91,41 @@ class Layout:
     def swizzle(self, row: str) -> str:
         """What a row's chunk numbers are XORed with, so that 8 rows of one chunk fall in different banks."""
         return f"(({row}) / {128 // self.row_bytes} % {self.row_bytes // CHUNK})"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tile: Layout
+    resident: int  # work-groups that fit a multiprocessor
+    groups: int  # that are launched for each batch and split
+    stages: int
+    lag: int  # slabs whose products stay in flight while the next is waited for
+    ahead: int  # slabs that are being copied meanwhile
+
+
+def schedule(
+    gemm: Gemm,
+    dtype: str,
+    problem: Problem,
+    device: Device,
+    BM: int,
+    BN: int,
+    GROUPS: int,
+    STAGES: int,
+    SPLIT: int,
+    PERSIST: bool,
+) -> Schedule:
+    tile = Layout(gemm, dtype, problem.tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
+    registers = tile.planes * (BM * BN // tile.threads + 40) + 4 * BM // (16 * GROUPS)
+
+    def resident(stages: int) -> int:
+        return max(min(228 * 1024 // (stages * tile.stage_bytes + 2048), 65536 // (registers * tile.threads)), 1)
+
+    lag = 0 if tile.split_tf32 or STAGES < 4 else 1
+    at_once = cdiv(resident(STAGES) * device.compute_units, gemm.batch)
+    if PERSIST and SPLIT == 1 and at_once < tile.tiles:
+        return Schedule(tile, resident(STAGES), at_once, STAGES, lag, STAGES - 1 - lag)
+    stages = min(STAGES, tile.steps)
+    return Schedule(
+        tile, resident(stages), tile.tiles, stages, lag, stages if stages == tile.steps else stages - 1 - lag
+    )

@@ -3,17 +3,17 @@
 // fp32 takes three tf32 products, and adds each slab's result outside the tensor cores, which truncate their sums.
 // BM, BN: reuse against the number of tiles. STAGES: latency hidden against groups resident at once.
 // SPLIT: work-groups that share k, for outputs too small to fill the device.
+// PERSIST: start only the groups that fit at once, each loading its next tile while it stores the last.
 // OpenCL cannot target sm_90a, so its instructions are comments here, which are switched on in the built PTX.
 <%namespace name="nvidia" file="lib/gemm_nvidia.mako"/>
 <%
-tile = plan.module("gemm/tensor_cores.py").Layout(gemm, dtype, problem.tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
+schedule = plan.module("gemm/tensor_cores.py").schedule(gemm, dtype, problem, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST)
+tile, groups, stages, ahead = schedule.tile, schedule.groups, schedule.stages, schedule.ahead
 blocks, count = BM // (64 * GROUPS), BN // 2
-stages = min(STAGES, tile.steps)
-# With enough stages, one slab's products stay in flight while the next slab is waited for.
-lag = 0 if tile.split_tf32 or STAGES < 4 else 1
-ahead = stages if stages == tile.steps else stages - 1 - lag
 plan.rewrite(".target sm_90", ".target sm_90a")
 plan.rewrite("//sm_90a ", "")
+if groups < tile.tiles and schedule.resident > 1:
+    plan.rewrite(".reqntid", f".minnctapersm {schedule.resident}\n.reqntid")  # limits registers, so that all groups fit
 registers = ", ".join(f"%{index}" for index in range(count))
 sums = ", ".join(f'"+f"(d[{index}])' for index in range(count))
 instruction = f"wgmma.mma_async.sync.aligned.m64n{BN}k{32 // tile.itemsize}.f32.{tile.operand}.{tile.operand}"
@@ -46,72 +46,74 @@ static inline __attribute__((always_inline)) void pin(float *d) {
     for (int i = 0; i < ${count}; i++) asm volatile("" : "+f"(d[i]));
 }
 
-${nvidia.open_kernel(tile, stages, late_size=True)}
-    float sum[${blocks}][${count}];
-    #pragma unroll
-    for (int i = 0; i < ${blocks * count}; i++) sum[i / ${count}][i % ${count}] = 0;
+${nvidia.open_kernel(tile, stages, groups, late_size=True)}
 % if tile.split_tf32:
     float slab_sum[${count}];
     #pragma unroll
     for (int i = 0; i < ${count}; i++) slab_sum[i] = 0;
 % endif
     const uint first_row = warp / 4 * ${64 * blocks};
-    #pragma unroll
-    for (int step = 0; step < ${ahead}; step++) {
-        ${nvidia.load_slab(tile, "step", "step")}
-    }
-    uint reading = 0, writing = ${ahead % stages};
     #pragma unroll 1
-    for (int step = 0; step < ${tile.steps}; step++) {
-        asm volatile("cp.async.wait_group ${ahead - 1};" ::: "memory");
-        asm volatile("//sm_90a fence.proxy.async.shared::cta;\n" ::: "memory");
-        barrier(CLK_LOCAL_MEM_FENCE);
-        const uint a_slab = shared + reading * ${tile.stage_bytes} + first_row * 128;
-        const uint b_slab = shared + reading * ${tile.stage_bytes} + ${tile.a_bytes};
+    for (int step = 0; step < ${ahead}; step++) {
+        ${nvidia.load_slab(tile, groups, "step")}
+    }
+    uint reading = 0, writing = ${ahead % stages}, own = get_group_id(0);
+    do {
+        float sum[${blocks}][${count}];
+        #pragma unroll
+        for (int i = 0; i < ${blocks * count}; i++) sum[i / ${count}][i % ${count}] = 0;
+        #pragma unroll 1
+        for (int step = 0; step < ${tile.steps}; step++) {
+            asm volatile("cp.async.wait_group ${ahead - 1};" ::: "memory");
+            asm volatile("//sm_90a fence.proxy.async.shared::cta;\n" ::: "memory");
+            barrier(CLK_LOCAL_MEM_FENCE);
+            const uint a_slab = shared + reading * ${tile.stage_bytes} + first_row * 128;
+            const uint b_slab = shared + reading * ${tile.stage_bytes} + ${tile.a_bytes};
 % if tile.split_tf32:
-        uint high[4][4], low[4][4];
-        #pragma unroll
-        for (int k = 0; k < 4; k++) {
-            load_matrices(low[k], a_slab + (warp % 4 * 16 + lane % 16) * 128 + (k * 2 + lane / 16 ^ lane % 8) * 16);
+            uint high[4][4], low[4][4];
             #pragma unroll
-            for (int i = 0; i < 4; i++) {
-                high[k][i] = to_tf32(as_float(low[k][i]));
-                low[k][i] = as_uint(as_float(low[k][i]) - as_float(high[k][i]));
-                asm volatile("" : "+r"(high[k][i]), "+r"(low[k][i]));
+            for (int k = 0; k < 4; k++) {
+                load_matrices(low[k], a_slab + (warp % 4 * 16 + lane % 16) * 128 + (k * 2 + lane / 16 ^ lane % 8) * 16);
+                #pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    high[k][i] = to_tf32(as_float(low[k][i]));
+                    low[k][i] = as_uint(as_float(low[k][i]) - as_float(high[k][i]));
+                    asm volatile("" : "+r"(high[k][i]), "+r"(low[k][i]));
+                }
             }
-        }
-        pin(slab_sum);
-        asm volatile("//sm_90a wgmma.fence.sync.aligned;\n" ::: "memory");
-        // The small products go first, while the sum is small too.
+            pin(slab_sum);
+            asm volatile("//sm_90a wgmma.fence.sync.aligned;\n" ::: "memory");
+            // The small products go first, while the sum is small too.
 % for k in range(4):
-        ${"multiply_add" if k else "multiply"}(slab_sum, low[${k}], b_slab + ${32 * k});
-        multiply_add(slab_sum, high[${k}], b_slab + ${BN * 128 + 32 * k});
+            ${"multiply_add" if k else "multiply"}(slab_sum, low[${k}], b_slab + ${32 * k});
+            multiply_add(slab_sum, high[${k}], b_slab + ${BN * 128 + 32 * k});
 % endfor
-        #pragma unroll
-        for (int k = 0; k < 4; k++) multiply_add(slab_sum, high[k], b_slab + k * 32);
+            #pragma unroll
+            for (int k = 0; k < 4; k++) multiply_add(slab_sum, high[k], b_slab + k * 32);
 % else:
+            #pragma unroll
+            for (int i = 0; i < ${blocks}; i++) pin(sum[i]);
+            asm volatile("//sm_90a wgmma.fence.sync.aligned;\n" ::: "memory");
+            #pragma unroll
+            for (int k = 0; k < 4; k++) {
+                #pragma unroll
+                for (int i = 0; i < ${blocks}; i++) multiply_add(sum[i], a_slab + i * 8192 + k * 32, b_slab + k * 32);
+            }
+% endif
+            asm volatile("//sm_90a wgmma.commit_group.sync.aligned;\n" ::: "memory");
+            ${nvidia.load_slab(tile, groups, "writing")}
+            asm volatile("//sm_90a wgmma.wait_group.sync.aligned ${schedule.lag};\n" ::: "memory");
+% if tile.split_tf32:
+            pin(slab_sum);
+            #pragma unroll
+            for (int i = 0; i < ${count}; i++) sum[0][i] += slab_sum[i];
+% endif
+            reading = reading == ${stages - 1} ? 0 : reading + 1;
+            writing = writing == ${stages - 1} ? 0 : writing + 1;
+        }
+        asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;\n" ::: "memory");
         #pragma unroll
         for (int i = 0; i < ${blocks}; i++) pin(sum[i]);
-        asm volatile("//sm_90a wgmma.fence.sync.aligned;\n" ::: "memory");
-        #pragma unroll
-        for (int k = 0; k < 4; k++) {
-            #pragma unroll
-            for (int i = 0; i < ${blocks}; i++) multiply_add(sum[i], a_slab + i * 8192 + k * 32, b_slab + k * 32);
-        }
-% endif
-        asm volatile("//sm_90a wgmma.commit_group.sync.aligned;\n" ::: "memory");
-        ${nvidia.load_slab(tile, f"step + {ahead}", "writing")}
-        asm volatile("//sm_90a wgmma.wait_group.sync.aligned ${lag};\n" ::: "memory");
-% if tile.split_tf32:
-        pin(slab_sum);
-        #pragma unroll
-        for (int i = 0; i < ${count}; i++) sum[0][i] += slab_sum[i];
-% endif
-        reading = reading == ${stages - 1} ? 0 : reading + 1;
-        writing = writing == ${stages - 1} ? 0 : writing + 1;
-    }
-    asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;\n" ::: "memory");
-    #pragma unroll
-    for (int i = 0; i < ${blocks}; i++) pin(sum[i]);
-    ${nvidia.store_sums(tile, blocks, BN, "first_row + warp % 4 * 16", 64, "0")}
+        ${nvidia.store_sums(tile, blocks, BN, "first_row + warp % 4 * 16", 64, "0")}
+    } while (${f"(own += {groups}) < {tile.tiles}" if groups < tile.tiles else "false"});
 }

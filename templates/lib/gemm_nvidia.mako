@@ -69,7 +69,7 @@ ${kernel("pack", b, packed, *arrivals, items=[max([packed.size, *(one.size for o
 </%def>
 
 ## The launches before the product, then its signature and the set-up for `load_slab`. The caller closes the brace.
-<%def name="open_kernel(tile, stages, late_size=False)">
+<%def name="open_kernel(tile, stages, groups, late_size=False)">
 <%
 gemm, a, b = tile.gemm, plan.tensors[tile.source.a], plan.tensors[tile.source.b]
 staged = a if gemm is tile.source else plan.scratch("staged", gemm.batch * gemm.pixels * gemm.channels, a.dtype)
@@ -91,38 +91,46 @@ ${restage(tile, a, staged)}
 % endif
 ${pack(tile, b, packed, arrivals)}
 
-${kernel("gemm", staged, packed, y, *arrivals, *partial, items=[tile.threads * tile.tiles, gemm.batch, tile.splits], local=[tile.threads, 1, 1])} {
+${kernel("gemm", staged, packed, y, *arrivals, *partial, items=[tile.threads * groups, gemm.batch, tile.splits], local=[tile.threads, 1, 1])} {
     uint shared;
     asm volatile(".shared .align 1024 .b8 stages[${1024 if late_size else size}]; mov.u32 %0, stages;" : "=r"(shared));
-    const uint t = get_local_id(0), lane = t % 32, warp = t / 32, group = get_group_id(0);
+    const uint t = get_local_id(0), lane = t % 32, warp = t / 32;
     const int batch = ${"get_group_id(1)" if gemm.batch > 1 else 0}, split = ${"get_group_id(2)" if tile.splits > 1 else 0};
-    const int m0 = group / ${tile.tiles_across} * ${tile.bm}, n0 = group % ${tile.tiles_across} * ${tile.bn};
 
-    // A thread copies the same piece of every ${tile.threads // lanes}th row. Rows past the end repeat the last one.
-    __global const ${staged.storage} *origin[${rows}];
-    int top[${rows}], left[${rows}];
-    #pragma unroll
-    for (int i = 0; i < ${rows}; i++) {
-        const int m = min((int)(m0 + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
-        origin[i] = ${staged} + (${gemm.a_start("batch")}${gemm.origin("m")});
-        top[i] = ${gemm.top("m")};
-        left[i] = ${gemm.left("m")};
-    }
+    // A thread copies the same piece of every ${tile.threads // lanes}th row of A.
     const uint piece = t % ${lanes} * ${tile.copy_bytes};
     const uint a_to = t / ${lanes} * ${tile.row_bytes} + (piece ^ ${tile.swizzle(f"t / {lanes}")} * 16);
-    const int panel = batch * ${tile.tiles_across} + group % ${tile.tiles_across};
-    __global const uint4 *b_from = (__global const uint4 *)${packed} + (panel * ${tile.splits} + split) * ${tile.steps * tile.b_bytes // 16} + t;
+    __global const ${staged.storage} *origin[${rows}];
+    __global const uint4 *b_from;
+    int top[${rows}], left[${rows}];
+    uint loading = get_group_id(0), slab = 0;  // the tile and the slab that are copied next
+    ${aim(tile)}
 </%def>
 
-## Starts copying slab `step` into stage `stage`, and commits the copies as one group, even if there are none.
-<%def name="load_slab(tile, step, stage)">
+## Points the copies at the tile `loading`. Rows past the end repeat the last one.
+<%def name="aim(tile)">
+<% gemm, lanes = tile.gemm, tile.row_bytes // tile.copy_bytes %>
+#pragma unroll
+for (int i = 0; i < ${tile.bm * lanes // tile.threads}; i++) {
+    const int m = min((int)(loading / ${tile.tiles_across} * ${tile.bm} + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
+    origin[i] = ${gemm.a if gemm is tile.source else "staged"} + (${gemm.a_start("batch")}${gemm.origin("m")});
+    top[i] = ${gemm.top("m")};
+    left[i] = ${gemm.left("m")};
+}
+b_from = (__global const uint4 *)packed + t
+    + ((batch * ${tile.tiles_across} + loading % ${tile.tiles_across}) * ${tile.splits} + split) * ${tile.steps * tile.b_bytes // 16};
+</%def>
+
+## Starts copying the next slab into `stage`, and commits the copies as one group, even if there are none.
+## With fewer `groups` than tiles, the copies run on into this group's next tile.
+<%def name="load_slab(tile, groups, stage)">
 <%
 gemm, lanes = tile.gemm, tile.row_bytes // tile.copy_bytes
 ragged = tile.steps * tile.splits * tile.bk != gemm.k
 %>
-if (${step} < ${tile.steps}) {
+if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps}"}) {
     const uint to = shared + ${stage} * ${tile.stage_bytes};
-    const uint first = (split * ${tile.steps} + ${step}) * ${tile.bk}, k = first + piece / ${tile.itemsize};
+    const uint first = (split * ${tile.steps} + slab) * ${tile.bk}, k = first + piece / ${tile.itemsize};
 % if gemm.taps > 1:
     const uint tap = ${"first" if gemm.channels % tile.bk == 0 else "k"} / ${gemm.channels};
     const int r = tap / ${gemm.cols.taps}, s = tap % ${gemm.cols.taps};
@@ -137,17 +145,25 @@ if (${step} < ${tile.steps}) {
     }
     #pragma unroll
     for (int i = 0; i < ${tile.b_bytes // 16}; i += ${tile.threads})
-        copy_chunk(to + ${tile.a_bytes} + (t + i) * 16, b_from + (${step}) * ${tile.b_bytes // 16} + i);
+        copy_chunk(to + ${tile.a_bytes} + (t + i) * 16, b_from + slab * ${tile.b_bytes // 16} + i);
+    slab++;
+% if groups < tile.tiles:
+    if (slab == ${tile.steps}) {
+        slab = 0;
+        loading += ${groups};
+        ${aim(tile)}
+    }
+% endif
 }
 asm volatile("cp.async.commit_group;" ::: "memory");
 </%def>
 
-## Writes sum[blocks][columns / 2]: a warp's blocks of 16 rows, `row_step` apart, from (first_row, first_column).
+## Writes sum[blocks][columns / 2] to the tile `own`: a warp's blocks of 16 rows, `row_step` apart, from (first_row, first_column).
 <%def name="store_sums(tile, blocks, columns, first_row, row_step, first_column)">
 <% gemm, width, quads = tile.gemm, tile.per_chunk, blocks * columns // 8 %>
 % if tile.splits > 1:
     // Every split saves its sums. The last to arrive adds them in a fixed order, so results repeat exactly.
-    const int slot = batch * ${tile.tiles} + group;
+    const int slot = batch * ${tile.tiles} + own;
     __global float4 *saved = (__global float4 *)partial + slot * ${tile.splits * quads * tile.threads} + t;
     #pragma unroll
     for (int i = 0; i < ${quads}; i++) {
@@ -174,6 +190,7 @@ asm volatile("cp.async.commit_group;" ::: "memory");
         }
     }
 % endif
+    const int m0 = own / ${tile.tiles_across} * ${tile.bm}, n0 = own % ${tile.tiles_across} * ${tile.bn};
     #pragma unroll
     for (int i = 0; i < ${2 * blocks}; i++) {
         const int m = m0 + ${first_row} + i / 2 * ${row_step} + i % 2 * 8 + lane / 4;

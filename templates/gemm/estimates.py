@@ -1,0 +1,51 @@
+"""Rough times of the GPU matrix products, in cycles of one multiprocessor. They only rank configurations."""
+
+from kreg.core.device import Device
+from kreg.core.expr import cdiv
+from kreg.core.problem import Problem
+
+from .tensor_cores import schedule
+from .view import Gemm
+
+_L2_BYTES = 40  # a cycle, for each multiprocessor
+_LATENCY = 900  # of a load from L2 or memory
+
+
+def wgmma(
+    gemm: Gemm,
+    dtype: str,
+    problem: Problem,
+    device: Device,
+    BM: int,
+    BN: int,
+    GROUPS: int,
+    STAGES: int,
+    SPLIT: int,
+    PERSIST: bool,
+) -> float:
+    plan = schedule(gemm, dtype, problem, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST)
+    tile = plan.tile
+    each = cdiv(tile.tiles * gemm.batch * SPLIT, device.compute_units)
+    together = min(plan.resident, each)
+    multiplying = BM * BN / 32 * (3 if tile.split_tf32 else 1)
+    busy = max(multiplying, tile.stage_bytes / _L2_BYTES, BM / 64 * (64 + BN) + BM + BN)
+    # What a group waits for, other groups on the same multiprocessor can fill.
+    gap = 400 if tile.split_tf32 else 60 if plan.lag else 200
+    step = max(busy + gap / together**2, _LATENCY / (plan.ahead * together))
+    storing = BM * BN * tile.itemsize / 24
+    starts = 1 if plan.groups < tile.tiles else cdiv(each, together) / together
+    merging = 2500 + (SPLIT + 2) * BM * BN * 4 / 64 if SPLIT > 1 else 0
+    return 3500 + each * (tile.steps * step + storing * (0.5 + 0.5 / together)) + starts * 1500 + merging
+
+
+def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int = 1) -> float:
+    threads = BM * BN // (TM * TN)
+    registers = TM * TN + 2 * (TM + TN) + (BM + BN) * BK // threads + 24
+    each = cdiv(cdiv(gemm.m, BM) * cdiv(gemm.n, BN) * gemm.batch * SPLIT, device.compute_units)
+    together = max(min(65536 // (registers * threads), 24000 // (BK * (BM + BN)), each), 1)
+    # Issue slots: multiply-adds, reads of local memory, and the copies into it.
+    busy = BK * BM * BN / 128 * (1 + 1.5 * (TM + TN) / (TM * TN)) + BK * (BM + BN) / 40 + threads / 4
+    warps = together * threads / 32
+    step = max(busy * max(4 / warps, 1) * (1 + 1 / warps), _LATENCY / together)
+    merging = 4000 + SPLIT * gemm.m * gemm.n * gemm.batch * 8 / (_L2_BYTES * device.compute_units) if SPLIT > 1 else 0
+    return 3500 + each * (cdiv(gemm.k, BK * SPLIT) * step + (1500 + BM * BN / 6) / together) + merging

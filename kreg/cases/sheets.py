@@ -19,6 +19,7 @@ _DELIMITERS = ",;\t| "
 _HEADER_WITHIN = 200  # rows
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,' _\u2019])\d{3}((?P=mark)\d{3})*(?!(?P=mark))([.,]0+)?")
+_DECORATION = re.compile(r"[-:=]*|```\w*|\[[^\d]*\]|\([^\d]*\)")  # Markdown's rules and fences, and units
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class _Row:
 
 
 def column_name(text: str) -> str:
-    """ "In Channels", "in-channels" and "inChannels" are all in_channels."""
+    """In Channels, in-channels and inChannels all become in_channels."""
     return re.sub(r"[\s_-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text.strip())).lower()
 
 
@@ -96,10 +97,16 @@ def _from_header(path: Path, text: str) -> list[_Row]:
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[_Row]:
-    """Without blank rows and comments."""
+    """Without blank rows, comments and decoration."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [_Row(reader.line_num, [cell.strip().strip("'\ufeff\u200b\x1a") for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise KregError(f"{path}: line {reader.line_num}: {error}; is a quote left open?") from None
-    return [row for row in rows if row.width and not row.cells[0].startswith("#")]
+    return [row for row in rows if not _is_comment(row) and not all(map(_DECORATION.fullmatch, row.cells))]
+
+
+def _is_comment(row: _Row) -> bool:
+    """A row that starts with a spreadsheet's error, such as #DIV/0!, is a row of data."""
+    first = row.cells[0] if row.cells else ""
+    return first.startswith("#") and not (row.has_numbers and re.fullmatch(r"#[A-Z/0_]+[!?]|#N/A|#{3,}", first))

@@ -23,7 +23,7 @@ from kreg.registry import Op, Registry
 SHIPPED = TEMPLATES / "shapes"
 MAX_ELEMENTS = 2**31 - 1
 MAX_CASES = 20_000
-_REMARKS = ("name", "layer", "id", "note", "notes", "comment", "comments", "description")
+_REMARKS = ("name", "layer", "id", "note", "notes", "comment", "comments", "remark", "remarks", "description")
 _BYTES_TO_CHECK = 24  # for each element: the tensor, and its float64 reference and allowance
 log = logging.getLogger("kreg")
 
@@ -150,7 +150,7 @@ def _typed(name: str, value: Value, parameter: inspect.Parameter | None) -> Valu
             raise KregError(f'{name} is "{value}"; it must be 0, 1, true or false')
         return str(value).lower() in ("1", "true")
     if not isinstance(value, int | float if kind == "float" else int):
-        wanted = "a number" if kind == "float" else "a whole number, in plain digits"
+        wanted = "a number" if kind == "float" else "a whole number in plain digits, such as 1000"
         raise KregError(f'{name} is "{value}"; it must be {wanted}')
     if abs(value) > MAX_ELEMENTS:
         raise KregError(f"{name} is {value:,}; the limit is {MAX_ELEMENTS:,}")

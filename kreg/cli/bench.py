@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -6,8 +7,8 @@ import click
 from kreg.check.runner import Runner
 from kreg.cli.cluster import Cluster, cluster_options
 from kreg.cli.options import Common, case_options, common_options, op_options
-from kreg.cli.output import print_table, progress, show_config, show_us
-from kreg.cli.passes import Pass, conclude, device_runners, print_footer
+from kreg.cli.output import print_table, show_config, show_us
+from kreg.cli.passes import Pass, Update, Work, conclude, run_passes
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
 from kreg.records.timing import bench_cases
@@ -27,40 +28,37 @@ _ROW_KEYS = ("op", "case", "kernel", "config", "us", "spread", "count", "status"
 @common_options
 def command(common: Common, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any) -> int:
     common.ops(ops, everything, given["kernel"])
-    with device_runners(common, cluster) as runners:
-        passes = [
-            _bench(on_device, runner, on_device.timed_cases(ops, everything, given["kernel"]), **given)
-            for on_device, runner in runners
-        ]
-    return conclude(passes, common.as_json, "nothing was timed")
+    prepare = partial(_prepare, ops=ops, everything=everything, **given)
+    return conclude(run_passes(common, cluster, prepare), common.as_json, "nothing was timed")
 
 
-def _bench(
+def _prepare(
     common: Common,
     runner: Runner,
-    cases: Sequence[Case],
+    ops: Sequence[str],
+    everything: bool,
     recording: Recording,
     kernel: str,
     repeat: int,
     fail_fast: bool,
-) -> Pass:
-    if common.dry_run:
-        return _list(common, cases, kernel)
-    rows: list[dict[str, Any]] = []
-    with recording.start(common) as recorder, progress(len(cases)) as update:
+) -> Work:
+    cases = common.timed_cases(ops, everything, kernel)
+
+    def bench(update: Update) -> Pass:
+        rows: list[dict[str, Any]] = []
         failed = False
-        for record, basis in bench_cases(recorder, common.selector, runner, cases, kernel, repeat):
-            rows.append(_row(record, basis))
-            update(len(rows), record.case)
-            failed |= record.failed
-            if failed and fail_fast:
-                break
-        recorder.exit = 1 if failed else 0 if any(row["us"] is not None for row in rows) else 2
-    if not common.as_json:
-        _print(rows)
-        total = sum((row["us"] or 0) * row["count"] for row in rows)
-        print_footer(f"total by count: {show_us(total)} on {common.device}", recorder.run.id)
-    return Pass(str(common.device), recorder.exit, rows, recorder.run.id)
+        with recording.start(common) as recorder:
+            for record, basis in bench_cases(recorder, common.selector, runner, cases, kernel, repeat):
+                rows.append(_row(record, basis))
+                update(len(rows) / len(cases), record.case)
+                failed |= record.failed
+                if failed and fail_fast:
+                    break
+            recorder.exit = 1 if failed else 0 if any(row["us"] is not None for row in rows) else 2
+        summary = f"total by count: {show_us(sum((row['us'] or 0) * row['count'] for row in rows))} on {common.device}"
+        return Pass(str(common.device), recorder.exit, rows, partial(_print, rows), summary, recorder.run.id)
+
+    return (lambda update: _list(common, cases, kernel)) if common.dry_run else bench
 
 
 def _row(record: Record, basis: str) -> dict[str, Any]:
@@ -75,10 +73,8 @@ def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
         kernel, config, basis = next(common.selector.options(case.problem, pattern))
         record = Record("bench", case.problem.op, kernel.name, case.name, "skip", count=case.count)
         rows.append(_row(record, basis) | {"config": config, "message": "dry run"})
-    if not common.as_json:
-        _print([row | {"message": ""} for row in rows])
-        click.echo(f"\n{len(cases)} problems would be timed on {common.device}")
-    return Pass(str(common.device), 0, rows)
+    show = partial(_print, [row | {"message": ""} for row in rows])
+    return Pass(str(common.device), 0, rows, show, f"{len(cases)} problems would be timed on {common.device}")
 
 
 def _print(rows: Sequence[dict[str, Any]]) -> None:

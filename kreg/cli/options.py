@@ -1,6 +1,7 @@
 """The options that several commands share, and what they stand for."""
 
 import contextlib
+import inspect
 import logging
 import math
 import os
@@ -26,9 +27,9 @@ from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError, suggestion
-from kreg.core.problem import Config, freeze
+from kreg.core.problem import Config, Problem, freeze
 from kreg.records.references import References
-from kreg.registry import Kernel, Registry, load_registry
+from kreg.registry import Kernel, Op, Registry, load_registry
 from kreg.registry.pins import pin
 from kreg.runtime.devices import pick_device
 from kreg.store import blobs
@@ -104,6 +105,7 @@ _CASES = (
         help="Override a table column or a tunable.",
     ),
     click.option("--references", "references_folder", metavar="DIR", help="Where saved references are kept."),
+    click.option("--no-fuse", is_flag=True, help="Take a model's ops one by one, not fused as `kreg run` has them."),
     click.option("--dry-run", is_flag=True, help="List what would run, and stop."),
 )
 
@@ -127,6 +129,7 @@ class Common:
     keyword: str = ""
     settings: Mapping[str, Sequence[str]] | None = None
     references_folder: str | None = None
+    no_fuse: bool = False
     dry_run: bool = False
 
     @staticmethod
@@ -217,7 +220,7 @@ class Common:
             log.warning("%s: %s; it is left out", self.table.path, tables.mismatch(self._op(name), self.table))
         return described
 
-    def _op(self, name: str) -> Any:
+    def _op(self, name: str) -> Op:
         return self.registry.forms(name)[0]
 
     def kernels(self, names: Sequence[str], pattern: str = "*") -> list[Kernel]:
@@ -234,19 +237,32 @@ class Common:
     def timed_cases(self, patterns: Sequence[str], everything: bool, kernel: str) -> list[Case]:
         """The cases to tune or time. With --all and --model, just what that model runs."""
         names = self.ops(patterns, everything, kernel)
+        fused = self._fused_cases()
         if everything and self.model:
-            names = [name for name in names if name in self.supply.model_ops()]
+            launched = {case.problem.op for case in fused} or self.supply.model_ops()
+            names = [name for name in names if name in launched]
         pin(self.kernels(names, kernel), self.pins)
+
+        def usable(problem: Problem) -> bool:
+            return bool(self.registry.applicable(problem, self.device, kernel))
+
         cases = []
         for name in (name for name in names if self.registry.kernels(name, kernel)):
-            found = self.supply.cases(name, lambda p: bool(self.registry.applicable(p, self.device, kernel)))
-            cases += self.references.for_timing(name, found)
+            found = [case for case in fused if case.problem.op == name and usable(case.problem)]
+            cases += self.references.for_timing(name, found or self.supply.cases(name, usable))
         if not cases:
             raise KregError(f"no kernel of {', '.join(names)} applies to any of these cases on {self.device}")
         matches = keyword_matcher(self.keyword)
         if wanted := [case for case in cases if matches(f"{case.problem.op} {case.name} {case.origin} {case.source}")]:
             return wanted
         raise KregError(f'-k "{self.keyword}" matches none of the {len(cases)} cases; --dry-run without it lists them')
+
+    def _fused_cases(self) -> list[Case]:
+        if not self.model or self.no_fuse or self.table:
+            return []
+        from kreg.graph.cases import fused_cases
+
+        return fused_cases(self.selector, self.supply.packs, self.precision)
 
     def as_arguments(self, config: Config | None = None) -> str:
         """The flags that give these same cases again, and `config` for them."""
@@ -266,7 +282,7 @@ class Common:
             "--set": [f"{name}={value}" for name, value in settings.items()],
         }
         words = [word for flag, items in values.items() for item in items if item for word in (flag, str(item))]
-        switches = {"--gradients": self.gradients, "--allow-code": self.allow_code}
+        switches = {"--gradients": self.gradients, "--allow-code": self.allow_code, "--no-fuse": self.no_fuse}
         return shlex.join(words + [flag for flag, given in switches.items() if given])
 
 
@@ -277,11 +293,16 @@ def with_options(command: Callable[..., Any], options: Sequence[Callable[..., An
 
 
 def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the shared options, and passes them, with any `case_options`, as one `common` argument."""
+    """Adds the shared options, and passes them, with any `case_options`, as one `common` argument.
+
+    An option that the command names among its own parameters is left to it.
+    """
 
     @wraps(command)
     def wrapper(**options: Any) -> Any:
-        given = {field.name: options.pop(field.name) for field in fields(Common) if field.name in options}
+        own = inspect.signature(command, follow_wrapped=False).parameters
+        names = [field.name for field in fields(Common) if field.name in options and field.name not in own]
+        given = {name: options.pop(name) for name in names}
         return command(common=Common.of(given), **options)
 
     return with_options(wrapper, _COMMON)

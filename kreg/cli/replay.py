@@ -17,6 +17,7 @@ from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.files import BUILTIN
+from kreg.graph.cases import find_case
 from kreg.records.recorder import versions
 from kreg.records.replay import Replayed, Replayer
 from kreg.records.tensors import TensorFolder
@@ -59,7 +60,14 @@ def command(
 
     def model_cases(record: Record) -> Sequence[Case]:
         check_model()
-        return common.supply.cases(record.op, lambda problem: problem.key == record.problem)
+        problem = store.problem(record.problem)
+        plain = [] if record.fill else common.supply.cases(record.op, lambda other: other == problem)
+        # Fusion may rewrite a layer's weights and leave its problem as it was, so a timed layer is looked for first.
+        was_fused = record.kind != "test" and common.model and not common.no_fuse
+        fused = (
+            find_case(common.selector, common.supply.packs, problem, record.fill) if was_fused or not plain else None
+        )
+        return [fused] if fused else plain
 
     replayed: list[Replayed] = []
     with contextlib.ExitStack() as stack:

@@ -1,7 +1,8 @@
 import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from kreg.check.suite import Result, Suite, Test
 from kreg.cli.checks import check_options
 from kreg.cli.cluster import Cluster, cluster_options
 from kreg.cli.options import Common, case_options, common_options, op_options
-from kreg.cli.output import print_table, progress, show_config
-from kreg.cli.passes import Pass, conclude, device_runners, print_footer
+from kreg.cli.output import print_table, show_config
+from kreg.cli.passes import Pass, Update, Work, conclude, run_passes
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.cli.verdicts import print_verdicts, tally
 from kreg.core.errors import KregError
 from kreg.records import choosing
 from kreg.records.tensors import TensorFolder
+from kreg.registry.pins import pin
 from kreg.report.junit import write_junit
 from kreg.store.records import Record
 
@@ -39,11 +41,13 @@ class _Request:
     replace_reference: bool
     verbose: int
     junit: str | None
+    subgraph: str | None
 
 
 @click.command()
 @op_options
 @case_options
+@click.option("--subgraph", metavar="FROM:TO", help="Run this part of the model as one block, in place of ops.")
 @click.option("--repeat", type=click.IntRange(1, 100_000), default=1, metavar="N", help="Run each test N times.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Stop at the first failure.")
 @click.option("--save-outputs", metavar="DIR", help="Keep each test's inputs, outputs and expected values as .npy.")
@@ -57,67 +61,88 @@ class _Request:
 @cluster_options
 @common_options
 def command(common: Common, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any) -> int:
-    request = _Request(common.ops(ops, everything, given["kernel"]), **given)
-    if cluster and request.checks.sanitize:
-        raise click.UsageError("--sanitize runs on this machine, so it cannot go with --cluster")
-    with device_runners(common, cluster) as runners:
-        passes = [_test(on_device, runner, request) for on_device, runner in runners]
+    if cluster and (given["checks"].sanitize or given["subgraph"]):
+        raise click.UsageError("--sanitize and --subgraph run on this machine, so they cannot go with --cluster")
+    if given["subgraph"] and (ops or common.shapes or common.settings or common.dry_run):
+        raise click.UsageError("--subgraph names a part of a model: it takes no op, --shapes, --set or --dry-run")
+    request = _Request(common.ops(ops, everything or bool(given["subgraph"]), given["kernel"]), **given)
+    passes = run_passes(common, cluster, partial(_prepare, request=request))
     if request.junit:
         write_junit(Path(request.junit), [row | {"device": found.device} for found in passes for row in found.rows])
     return conclude(passes, common.as_json, "nothing was tested")
 
 
-def _test(common: Common, runner: Runner, request: _Request) -> Pass:
+def _prepare(common: Common, runner: Runner, request: _Request) -> Work:
     tensors = TensorFolder(Path(request.save_outputs)) if request.save_outputs and not common.dry_run else None
     suite = Suite(common.supply, runner, common.selector, request.checks, tensors.of if tensors else lambda test: None)
-    tests = _choose(common, suite, request)
-    uncovered = [asdict(entry) for entry in common.supply.uncovered(common.device)]
+    block = _block(common, request) if request.subgraph else []
+    tests = [] if request.subgraph else _choose(common, suite, request)
+    uncovered = [] if request.subgraph else [asdict(entry) for entry in common.supply.uncovered(common.device)]
     extra: dict[str, Any] = {"uncovered": uncovered, "assumed": common.supply.notes, "compiled": 0}
-    if common.dry_run:
-        return Pass(str(common.device), 0, _list(tests, common), extra=extra)
-    fuzz, began = request.checks.fuzz, time.monotonic()
-    with request.recording.start(common) as recorder, progress(fuzz or len(tests)) as update:
-        records, tests = choosing.left_to_run(recorder.earlier, tests, common.selector)
-        recorder.keep_only(records)
-        for result in suite.run(tests):
-            records.append(recorder.add_test(result, _reproduce(result, common, request.checks)))
-            extra["compiled"] += result.trial.compiled
-            update(time.monotonic() - began if fuzz else len(records), f"{len(records)} {result.test.kernel or ''}")
-            if tensors and result.plan and result.test.case:
-                tensors.add_case(common.registry, result.test)
-            if request.fail_fast and result.trial.failed:
-                break
-        statuses = [record.status for record in records]
-        recorder.exit = 1 if any(record.failed for record in records) else 0 if "pass" in statuses else 2
-    if not common.as_json:
-        print_verdicts(records, request.verbose)
-        for entry in uncovered:
-            click.echo(f"uncovered: {entry['op']} x{entry['count']}: {entry['reason']}")
-        print_footer(f"{tally(statuses)} on {common.device}; {extra['compiled']} programs compiled", recorder.run.id)
-    return Pass(str(common.device), recorder.exit, [json_row(record) for record in records], recorder.run.id, extra)
+
+    def test(update: Update) -> Pass:
+        fuzz, began = request.checks.fuzz, time.monotonic()
+        with request.recording.start(common) as recorder:
+            records, left = choosing.left_to_run(recorder.earlier, tests, common.selector)
+            recorder.keep_only(records)
+            for result in block or suite.run(left):
+                records.append(recorder.add_test(result, _reproduce(result, common, request)))
+                extra["compiled"] += result.trial.compiled
+                share = (time.monotonic() - began) / fuzz if fuzz else len(records) / len(block or tests)
+                update(share, f"{len(records)} tests; {result.test.kernel or ''}")
+                if tensors and result.plan and result.test.case:
+                    tensors.add_case(common.registry, result.test)
+                if request.fail_fast and result.trial.failed:
+                    break
+            statuses = [record.status for record in records]
+            recorder.exit = 1 if any(record.failed for record in records) else 0 if "pass" in statuses else 2
+        show = partial(print_verdicts, records, request.verbose, uncovered)
+        summary = f"{tally(statuses)} on {common.device}; {extra['compiled']} programs compiled"
+        rows = [json_row(record) for record in records]
+        return Pass(str(common.device), recorder.exit, rows, show, summary, recorder.run.id, extra)
+
+    return (lambda update: replace(_list(tests, common), extra=extra)) if common.dry_run else test
+
+
+def _block(common: Common, request: _Request) -> list[Result]:
+    from kreg.graph.blocks import block_results
+    from kreg.graph.planner import Options
+
+    options, span = Options(common.precision, not common.no_fuse, request.kernel), str(request.subgraph)
+    blocks = (block_results(common.selector, pack, span, options, common.timeout) for pack in common.supply.packs)
+    return [result for block in blocks for result in block]
 
 
 def _choose(common: Common, suite: Suite, request: _Request) -> list[Test]:
+    from kreg.graph.cases import fusion_tests
+
+    drawn = request.checks.fuzz or request.checks.draw
+    if drawn:
+        pin(common.kernels(request.ops, request.kernel), common.pins)
     tests = suite.collect(request.ops, request.kernel, edges=not common.table)
-    if (request.save_reference or request.replace_reference) and not common.dry_run:
-        with_saved = tests + common.references.for_testing(tests, common.device, common.precision)
-        unsaved = common.references.save(
-            suite, choosing.matching(with_saved, common.keyword), request.replace_reference
-        )
-        if any(test.verdict and test.verdict.failed for test in unsaved):
-            return unsaved
-    tests = common.references.for_testing(tests, common.device, common.precision)
+    saving = request.save_reference or request.replace_reference
+    if saving and (failed := _save_references(common, suite, tests, request.replace_reference)):
+        return failed
+    if not drawn:
+        tests = common.references.for_testing(tests, common.device, common.precision)
+    if not (drawn or common.table or common.no_fuse):
+        tests += fusion_tests(common.selector, common.supply.packs, common.precision, request.ops, request.kernel)
     wanted = choosing.matching(tests, common.keyword)
     if tests and not wanted:
-        raise KregError(
-            f'-k "{common.keyword}" matches none of the {len(tests)} tests; --dry-run without it lists them'
-        )
+        raise KregError(f'-k "{common.keyword}" matches none of {len(tests)} tests; --dry-run without it lists them')
     pinned = choosing.pinned(wanted, common.pins, common.registry, common.device)
     return [test for test in pinned for _ in range(request.repeat if test.case else 1)]
 
 
-def _list(tests: Sequence[Test], common: Common) -> list[dict[str, Any]]:
-    rows = [
+def _save_references(common: Common, suite: Suite, tests: list[Test], overwrite: bool) -> list[Test]:
+    """Returns the tests that failed instead of giving a reference."""
+    with_saved = tests + common.references.for_testing(tests, common.device, common.precision)
+    wanted = [] if common.dry_run else choosing.matching(with_saved, common.keyword)
+    return [test for test in common.references.save(suite, wanted, overwrite) if test.verdict and test.verdict.failed]
+
+
+def _list(tests: Sequence[Test], common: Common) -> Pass:
+    rows: list[dict[str, Any]] = [
         {
             "op": test.op,
             "kernel": test.kernel.name if test.kernel else "",
@@ -129,23 +154,32 @@ def _list(tests: Sequence[Test], common: Common) -> list[dict[str, Any]]:
         }
         for test in tests
     ]
-    if not common.as_json:
-        lines = [(r["op"], r["kernel"], r["case"] or r["message"], r["origin"], show_config(r["config"])) for r in rows]  # type: ignore[arg-type]
-        print_table(["op", "kernel", "case", "origin", "config"], lines)
-        click.echo(f"\n{sum(not test.verdict for test in tests)} tests would run on {common.device}")
-    return rows
+    lines = [(r["op"], r["kernel"], r["case"] or r["message"], r["origin"], show_config(r["config"])) for r in rows]
+    show = partial(print_table, ["op", "kernel", "case", "origin", "config"], lines)
+    summary = f"{sum(not test.verdict for test in tests)} tests would run on {common.device}"
+    return Pass(str(common.device), 0, rows, show, summary)
 
 
-def _reproduce(result: Result, common: Common, checks: Checks) -> str:
-    test = result.test
-    if not (result.trial.failed and test.kernel):
+def _reproduce(result: Result, common: Common, request: _Request) -> str:
+    test, config = result.test, None
+    if not result.trial.failed:
         return ""
-    words = ["kreg", "test", test.op, "--kernel", test.kernel.name]
-    if test.case and not test.draw:
-        words += ["-k", test.case.name]
-    # A test that has no configuration of its own runs the best known one, which may be another by then.
-    config = result.config if test.config is None else None
-    return " ".join(filter(None, [shlex.join(words), checks.as_arguments(test.draw), common.as_arguments(config)]))
+    if request.subgraph:
+        words = ["--subgraph", request.subgraph, "--kernel", request.kernel]
+    elif not test.kernel:
+        words = ["--all", "-k", test.op]
+    else:
+        words = [
+            test.op,
+            "--kernel",
+            test.kernel.name,
+            *(["-k", test.case.name] if test.case and not test.draw else []),
+        ]
+        # A test without a configuration of its own runs the best known one, which may be another by then.
+        config = result.config if test.config is None else None
+    words += ["--repeat", str(request.repeat)] if request.repeat > 1 else []
+    parts = [shlex.join(["kreg", "test", *words]), request.checks.as_arguments(test.draw), common.as_arguments(config)]
+    return " ".join(filter(None, parts))
 
 
 def json_row(record: Record) -> dict[str, Any]:

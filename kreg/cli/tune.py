@@ -1,6 +1,9 @@
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -9,8 +12,8 @@ from kreg.check.runner import Runner
 from kreg.cli import STARTED
 from kreg.cli.cluster import Cluster, cluster_options
 from kreg.cli.options import SECONDS, Common, case_options, common_options, op_options
-from kreg.cli.output import print_table, progress, show_config, show_us
-from kreg.cli.passes import Pass, conclude, device_runners, print_footer
+from kreg.cli.output import print_table, show_config, show_us
+from kreg.cli.passes import Pass, Update, Work, conclude, run_passes
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
 from kreg.records.studies import StudyLog
@@ -44,15 +47,14 @@ def command(
     **limits: Any,
 ) -> int:
     common.ops(ops, everything, kernel)
-    passes: list[Pass] = []
-    with device_runners(common, cluster) as runners:
-        for on_device, runner in runners:
-            cases = on_device.timed_cases(ops, everything, kernel)
-            share = budget and (STARTED + budget - time.monotonic()) / (len(runners) - len(passes))
-            if common.dry_run:
-                passes.append(_list(on_device, cases, kernel))
-            else:
-                passes.append(_tune(on_device, runner, recording, cases, kernel, share, limits))
+
+    def prepare(on_device: Common, runner: Runner) -> Work:
+        cases = on_device.timed_cases(ops, everything, kernel)
+        if common.dry_run:
+            return lambda update: _list(on_device, cases, kernel)
+        return partial(_tune, on_device, runner, recording, cases, kernel, budget, Limits(None, **limits))
+
+    passes = run_passes(common, cluster, prepare, open_ended=budget is None)
     return conclude(passes, common.as_json, "no trial finished; give a larger --budget")
 
 
@@ -62,30 +64,32 @@ def _tune(
     recording: Recording,
     cases: Sequence[Case],
     kernel: str,
-    seconds: float | None,
-    limits: dict[str, Any],
+    budget: float | None,
+    limits: Limits,
+    update: Update,
 ) -> Pass:
-    began = time.monotonic()
     with recording.start(common) as recorder:
-        if seconds is not None:
-            seconds = max(seconds - recorder.run.seconds, min(seconds, _LEAST_BUDGET))
+        if budget:
+            budget = max(budget - recorder.run.seconds, min(budget, _LEAST_BUDGET))
+            limits = replace(limits, deadline=STARTED + budget)
         study_log = StudyLog(recorder)
-        with progress(seconds) as update:
 
-            def on_trial(study: Study, candidate: Candidate) -> None:
-                study_log.add_trial(study, candidate)
-                status = f"{study_log.trials} trials; {study.case.name}: {show_us(study.best_us)}"
-                update(time.monotonic() - began, status)
+        def on_trial(study: Study, candidate: Candidate) -> None:
+            study_log.add_trial(study, candidate)
+            best = show_us(study.best_us if study.best_us < math.inf else None)
+            update(
+                (time.monotonic() - STARTED) / (budget or 1), f"{study_log.trials} trials; {study.case.name}: {best}"
+            )
 
-            deadline = None if seconds is None else began + seconds
-            tuner = Tuner(common.registry, runner, common.results, Limits(deadline, **limits), on_trial)
-            studies = tuner.tune(cases, kernel)
+        studies = Tuner(common.registry, runner, common.results, limits, on_trial).tune(cases, kernel)
         rows = [_row(study, study_log.conclude(study)) for study in studies]
         failed = any(not study.winner and any(c.trial.failed for c in study.candidates) for study in studies)
         recorder.exit = 1 if failed else 0 if any(study.winner for study in studies) else 2
-    if not common.as_json:
-        _print(rows, str(common.device), recorder.run.id)
-    return Pass(str(common.device), recorder.exit, rows, recorder.run.id)
+    total = sum(row["best_us"] * row["count"] for row in rows if row["best_us"])
+    trials, reused = (sum(row[key] for row in rows) for key in ("trials", "reused"))
+    earlier = f" ({reused} from earlier runs)" if reused else ""
+    summary = f"{trials} trials{earlier} on {common.device}; winners total {show_us(total)} by count"
+    return Pass(str(common.device), recorder.exit, rows, partial(_print, rows), summary, recorder.run.id)
 
 
 def _row(study: Study, result_id: str | None = None) -> dict[str, Any]:
@@ -116,13 +120,11 @@ def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
         spaces = {kernel.name: kernel.search_space(scope).size for kernel in kernels}
         rows.append(_row(Study(case, [])) | {"spaces": spaces})
         lines.append((case.problem.op, case.name, case.count, ", ".join(f"{k} ({n:,})" for k, n in spaces.items())))
-    if not common.as_json:
-        print_table(["op", "case", "count", "kernels (configurations, before their rules)"], lines)
-        click.echo(f"\n{len(cases)} problems would be tuned on {common.device}")
-    return Pass(str(common.device), 0, rows)
+    show = partial(print_table, ["op", "case", "count", "kernels (configurations, before their rules)"], lines)
+    return Pass(str(common.device), 0, rows, show, f"{len(cases)} problems would be tuned on {common.device}")
 
 
-def _print(rows: list[dict[str, Any]], device: str, run: int) -> None:
+def _print(rows: list[dict[str, Any]]) -> None:
     print_table(
         ["op", "case", "trials", "untuned", "best", "kernel", "config"],
         [
@@ -141,7 +143,3 @@ def _print(rows: list[dict[str, Any]], device: str, run: int) -> None:
         click.echo(f"also rejected: {', '.join(f'{n} {status}' for status, n in rest.items())}; --json lists them")
     if unreached := sum(not row["trials"] for row in rows):
         click.echo(f"{unreached} of {len(rows)} problems got no trial; a larger --budget reaches them")
-    total = sum(row["best_us"] * row["count"] for row in rows if row["best_us"])
-    trials, reused = (sum(row[key] for row in rows) for key in ("trials", "reused"))
-    earlier = f" ({reused} from earlier runs)" if reused else ""
-    print_footer(f"{trials} trials{earlier} on {device}; winners total {show_us(total)} by count", run)

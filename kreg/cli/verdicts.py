@@ -3,7 +3,8 @@
 import shutil
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import click
 
@@ -29,7 +30,7 @@ def _kernel(record: Record) -> str:
     return f"{record.op}.{record.kernel}".rstrip(".")
 
 
-def print_verdicts(records: Sequence[Record], verbose: int) -> None:
+def print_verdicts(records: Sequence[Record], verbose: int, uncovered: Iterable[Mapping[str, Any]] = ()) -> None:
     by_kernel = _grouped(records, _kernel)
     if verbose > 1:
         rows = [(r.id if r.run else "-", _kernel(r), r.case, r.origin, r.status, _used([r])) for r in records]
@@ -45,6 +46,8 @@ def print_verdicts(records: Sequence[Record], verbose: int) -> None:
     for name, group in by_kernel.items():
         for failures in _grouped((record for record in group if record.failed), lambda record: record.status).values():
             _print_failure(name, failures)
+    for entry in uncovered:
+        click.echo(f"uncovered: {entry['op']} x{entry['count']}: {entry['reason']}")
 
 
 def _used(records: Sequence[Record]) -> str:

@@ -12,7 +12,7 @@ from kreg.core.digest import digest
 from kreg.core.errors import KregError
 from kreg.core.trial import Trial
 from kreg.registry import Registry
-from kreg.registry.pins import pin
+from kreg.registry.pins import pinned_tunables
 from kreg.store.records import Record
 from kreg.tune.selection import Selector
 
@@ -28,14 +28,14 @@ def matching(tests: Sequence[Test], expression: str) -> list[Test]:
 
 
 def pinned(tests: Sequence[Test], pins: Mapping[str, Sequence[str]], registry: Registry, device: Device) -> list[Test]:
-    """Runs each case with every given value. Pinning comes after collection, so that it changes no case."""
-    kernels = set(pin({test.kernel for test in tests if test.kernel}, pins))
+    """Runs each case with every given value. The kernels keep their own lists, which shape their cases."""
     found = []
     for test in tests:
-        if not (test.kernel and test.case and test.kernel in kernels) or test.verdict:
+        if not (test.kernel and test.case and pins.keys() & test.kernel.tunables.keys()) or test.verdict or test.draw:
             found.append(test)
             continue
         space = test.kernel.space(registry.scope(test.case.problem, device))
+        space = replace(space, tunables=pinned_tunables(test.kernel, pins))
         names = [name for name in pins if name in space.tunables]
         base = test.config or space.first() or {}
         combinations = replace(space, tunables={name: space.tunables[name] for name in names}, rules=())

@@ -70,7 +70,10 @@ def compare(
                 changes.append(Change("drifted" if same_code else "slower" if b.us > a.us else "faster", a, b, noise))
     # Editing a kernel's tunables gives it other cases, so a failure may have no counterpart.
     failed_before = {key[:2] for key, record in old.items() if record.failed}
+    tested_before = {key[:2] for key in old}
     unmatched = {key: record for key, record in new.items() if key not in old}
-    changes += [Change("broke", None, r) for key, r in unmatched.items() if r.failed and key[:2] not in failed_before]
+    for key, record in unmatched.items():
+        if record.failed and key[:2] not in failed_before and (pairs or key[:2] in tested_before):
+            changes.append(Change("broke", None, record))
     changes.sort(key=lambda change: _ORDER.index(change.kind))
     return Comparison(changes, len(pairs), len(old) - len(pairs), len(unmatched))

@@ -9,15 +9,17 @@ from kreg.core.errors import KregError
 from kreg.registry.entries import Kernel
 
 
-def pin(kernels: Iterable[Kernel], values: Mapping[str, Sequence[str]]) -> list[Kernel]:
-    """Narrows, in place, the kernels that have any of these tunables, and returns them."""
-    pinned = [kernel for kernel in kernels if values.keys() & kernel.tunables.keys()]
-    for kernel in pinned:
-        kernel.tunables = {
-            name: tuple(dict.fromkeys(_typed(kernel, name, text) for text in values[name])) if name in values else own
-            for name, own in kernel.tunables.items()
-        }
-    return pinned
+def pinned_tunables(kernel: Kernel, values: Mapping[str, Sequence[str]]) -> dict[str, tuple[Any, ...]]:
+    return {
+        name: tuple(dict.fromkeys(_typed(kernel, name, text) for text in values[name])) if name in values else own
+        for name, own in kernel.tunables.items()
+    }
+
+
+def pin(kernels: Iterable[Kernel], values: Mapping[str, Sequence[str]]) -> None:
+    """Narrows the kernels in place."""
+    for kernel in kernels if values else ():
+        kernel.tunables = pinned_tunables(kernel, values)
 
 
 def _typed(kernel: Kernel, name: str, text: str) -> Any:

@@ -69,7 +69,7 @@ def elu_grad(a: Array, b: Array) -> Array:
 
 
 def selu_grad(a: Array, b: Array) -> Array:
-    return np.where(b < 0, a * (b + SELU_SCALE_ALPHA), a * SELU_SCALE)
+    return np.where(b >= 0, a * SELU_SCALE, a * (b + SELU_SCALE_ALPHA))
 
 
 def selu_grad_magnitude(a: Array, b: Array) -> Array:
@@ -78,11 +78,13 @@ def selu_grad_magnitude(a: Array, b: Array) -> Array:
 
 
 def softplus_grad(a: Array, b: Array) -> Array:
-    return a / (1 + np.exp(-b))
+    """As in TensorFlow, exp overflows where it does in float32."""
+    power = np.exp(-b)
+    return a / (1 + np.where(power > np.finfo(np.float32).max, np.inf, power))
 
 
 def softplus_grad_magnitude(a: Array, y: Array) -> Array:
-    """Where exp overflows in float32, the quotient is lost."""
+    """Allows for a kernel whose exp does not overflow."""
     return np.abs(y) + np.abs(a) * 2.0**-102
 
 

@@ -82,8 +82,8 @@ def select_row(rows: int, columns: int, batch: int) -> Sample:
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:
-    """`low` wins where the bounds cross."""
-    return np.maximum(np.minimum(x, high), low)
+    """`low` wins where the bounds cross, and a bound that is NaN is no bound."""
+    return np.where(np.isnan(x), x, np.fmax(np.fmin(x, high), low))
 
 
 def clip_samples(pick: Picker) -> Sample:

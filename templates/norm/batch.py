@@ -116,6 +116,6 @@ def samples(pick: Picker) -> Sample:
     return Sample({"x": extents, "scale": vector, "offset": vector, "mean": running, "variance": running}, attrs)
 
 
-def from_row(height: int, width: int, channels: int, batch: int, training: int = 0) -> Sample:
+def from_row(height: int, width: int, channels: int, batch: int, training: bool = False) -> Sample:
     inputs = dict.fromkeys(("scale", "offset", "mean", "variance"), (channels,))
-    return Sample({"x": (batch, height, width, channels), **inputs}, {"epsilon": 0.001, "is_training": bool(training)})
+    return Sample({"x": (batch, height, width, channels), **inputs}, {"epsilon": 0.001, "is_training": training})

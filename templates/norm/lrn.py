@@ -18,10 +18,18 @@ def shape(x: Tensor, depth_radius: int) -> dict[str, Any]:
     return {"y": x.shape, "C": x.shape[3], "radius": min(depth_radius, x.shape[3])}
 
 
-def reference(x: Array, C: int, radius: int, bias: float, alpha: float, beta: float) -> Array:
+def _norm(x: Array, C: int, radius: int, bias: float, alpha: float) -> Array:
     squares = np.pad(np.square(x), ((0, 0), (0, 0), (0, 0), (radius, radius)))
-    total = sum(squares[..., start : start + C] for start in range(2 * radius + 1))
-    return x * (bias + alpha * total) ** -float(np.float32(beta))
+    return np.add(bias, alpha * sum(squares[..., start : start + C] for start in range(2 * radius + 1)))
+
+
+def reference(x: Array, C: int, radius: int, bias: float, alpha: float, beta: float) -> Array:
+    return x * _norm(x, C, radius, bias, alpha) ** -float(np.float32(beta))
+
+
+def magnitude(x: Array, y: Array, C: int, radius: int, bias: float, alpha: float, beta: float) -> Array:
+    """TensorFlow takes the power as exp(-beta * log(norm)), whose error grows with that exponent."""
+    return np.where(y == 0, 0, np.abs(y) * (1 + np.abs(beta * np.log(_norm(x, C, radius, bias, alpha))) / 12))
 
 
 def samples(pick: Picker) -> Sample:

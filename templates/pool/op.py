@@ -86,7 +86,7 @@ def max_samples(pick: Picker) -> Sample:
     return _samples(pick, explicit=True)
 
 
-def implicit_padding_samples(pick: Picker) -> Sample:
+def average_samples(pick: Picker) -> Sample:
     return _samples(pick, explicit=False)
 
 

@@ -21,7 +21,7 @@ from kreg.core.problem import Problem
 from kreg.registry import Op, Registry
 
 SHIPPED = TEMPLATES / "shapes"
-MAX_ELEMENTS = 2**31 - 1
+MAX_VALUE = 2**31 - 1
 MAX_CASES = 20_000
 _REMARKS = ("name", "layer", "id", "note", "notes", "comment", "comments", "remark", "remarks", "description")
 _BYTES_TO_CHECK = 24  # for each element: the tensor, and its float64 reference and allowance
@@ -152,8 +152,8 @@ def _typed(name: str, value: Value, parameter: inspect.Parameter | None) -> Valu
     if not isinstance(value, int | float if kind == "float" else int):
         wanted = "a number" if kind == "float" else "a whole number in plain digits, such as 1000"
         raise KregError(f'{name} is "{value}"; it must be {wanted}')
-    if abs(value) > MAX_ELEMENTS:
-        raise KregError(f"{name} is {value:,}; the limit is {MAX_ELEMENTS:,}")
+    if abs(value) > MAX_VALUE:
+        raise KregError(f"{name} is {value:,}; the limit is {MAX_VALUE:,}")
     if name in ("count", "batch") and value < 1:
         raise KregError(f"{name} is {value}; it must be at least 1")
     if value < 0 and kind != "float" and "axis" not in name:
@@ -165,8 +165,6 @@ def check_size(problem: Problem) -> None:
     for name, tensor in problem.tensors.items():
         if any(extent < 1 for extent in tensor.shape):
             raise KregError(f"{name} would be empty, with the shape {tensor}")
-        if tensor.size > MAX_ELEMENTS:
-            raise KregError(f"{name} would have {tensor.size:,} elements ({tensor}); the limit is {MAX_ELEMENTS:,}")
     needed = sum(tensor.size for tensor in problem.tensors.values()) * _BYTES_TO_CHECK
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
     if needed > memory:

@@ -83,8 +83,7 @@ class Executable:
     def run_within(self, seconds: float, pack: bool = True) -> None:
         """Runs and waits. In a worker, each launch gets `seconds`, not counting any compilation it triggers."""
         if self.host:
-            with deadline(seconds, "the host function"):
-                self.host.run().wait()
+            self.host.run_within(seconds)
         for kernel, items, local in (self._packing if pack else []) + self.calls:
             try:
                 event = cl.enqueue_nd_range_kernel(self.session.queue, kernel, items, local)

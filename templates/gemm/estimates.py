@@ -28,10 +28,10 @@ def wgmma(
     each = cdiv(tile.tiles * gemm.batch * SPLIT, device.compute_units)
     together = min(plan.resident, each)
     multiplying = BM * BN / 32 * (3 if tile.split_tf32 else 1)
-    busy = max(multiplying, tile.stage_bytes / _L2_BYTES, BM / 64 * (64 + BN) + BM + BN)
+    busy = max(multiplying, tile.stage_bytes / (1.4 * _L2_BYTES), BM / 64 * (64 + BN) + BM + BN)
     # What a group waits for, other groups on the same multiprocessor can fill.
-    gap = 400 if tile.split_tf32 else 60 if plan.lag else 200
-    step = max(busy + gap / together**2, _LATENCY / (plan.ahead * together))
+    gap = 0.25 * multiplying + 250 if tile.split_tf32 else 60 if plan.lag else 200
+    step = max(busy + gap / together**2, 1.4 * _LATENCY / (plan.ahead * together))
     storing = BM * BN * tile.itemsize / 24
     starts = 1 if plan.groups < tile.tiles else cdiv(each, together) / together
     merging = 2500 + (SPLIT + 2) * BM * BN * 4 / 64 if SPLIT > 1 else 0
@@ -45,6 +45,7 @@ def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: in
     together = max(min(65536 // (registers * threads), 24000 // (BK * (BM + BN)), each), 1)
     # Issue slots: multiply-adds, reads of local memory, and the copies into it.
     busy = BK * BM * BN / 128 * (1 + 1.5 * (TM + TN) / (TM * TN)) + BK * (BM + BN) / 40 + threads / 4
+    busy *= (1.15 if TM * TN > 64 else 1) * (1 + BK / 200)  # measured: many live registers schedule worse
     warps = together * threads / 32
     step = max(busy * max(4 / warps, 1) * (1 + 1 / warps), _LATENCY / together)
     merging = 4000 + SPLIT * gemm.m * gemm.n * gemm.batch * 8 / (_L2_BYTES * device.compute_units) if SPLIT > 1 else 0

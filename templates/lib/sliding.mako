@@ -22,26 +22,29 @@
 ## A launch in which each work-item computes TH x TW outputs for a vector of channels, in registers.
 ## It walks down the rows of the tile's input patch, loads each value once, and stores an output row as soon as it
 ## is complete. With WG = 1, as suits a CPU, the work-item goes on through all the channels of its tile.
-## `padding` is both the value outside the input and the start of each result. The taps are multiplied by `weights`
-## and summed if there are any, and else folded with `combine`. `finish(value, p, q)` gives the value to store.
-<%def name="tiled(entry, VEC, TH, TW, WG, padding, weights=None, combine=None, finish=None)">
+## Loads are clamped into the input, so that no branch keeps them from being in flight together. If it `masks`, a value
+## from outside then becomes `padding`, which is also the start of each result. The taps are multiplied by `weights`
+## and summed if there are any, and else folded with `combine`.
+## `finish(value, p, q)` gives the value to store.
+<%def name="tiled(entry, VEC, TH, TW, WG, padding, weights=None, combine=None, finish=None, masks=True)">
 <%
     import math
 
     vectors = plan.module("lib/vectors.py")
+    sliding = plan.module("lib/sliding.py")
     sweeps = WG == 1
     width = 1 if planar else vectors.widest(VEC, C) if sweeps else math.gcd(VEC, C)
     floats, aligned = vector("float", width), C % width == 0
     tile_rows, tile_cols = min(TH, P), min(TW, Q)
     down, across = cdiv(P, tile_rows), cdiv(Q, tile_cols)
     # Work-items side by side cover a few cache lines of one pixel, then go along the row: their patches overlap.
-    lanes = 1 if planar or sweeps else plan.module("lib/sliding.py").lanes(C // width, width * x.itemsize)
+    lanes = 1 if planar or sweeps else sliding.lanes(C // width, width * x.itemsize)
     blocks = C if planar else 1 if sweeps else C // width // lanes
     items = N * down * across * blocks * lanes
-    x_steps = (W, 1, H * W) if planar else (W * C, C, 1)
-    y_steps = (Q, 1, P * Q) if planar else (Q * C, C, 1)
+    x_steps = (W, 1) if planar else (W * C, C)
+    y_steps = (Q, 1) if planar else (Q * C, C)
     # For each row and column of the patch, the outputs that it reaches and by which tap.
-    patch_rows, patch_cols = (plan.module("lib/sliding.py").patch(*pair) for pair in ((rows, tile_rows), (cols, tile_cols)))
+    patch_rows, patch_cols = sliding.patch(rows, tile_rows), sliding.patch(cols, tile_cols)
     rolled = tile_rows == 1 and R > 3  # one loop body serves every row
 
     def may_be_outside(window, offset, tile, tiles):
@@ -49,10 +52,9 @@
 
     checked_cols = [j for j in patch_cols if may_be_outside(cols, j, tile_cols, across)]
 
-    def load(row_offset, j, row_is_checked):
-        value = x.load(f"corner + {row_offset} + {j * x_steps[1]}", width, aligned)
-        conditions = ["has_row"] * row_is_checked + [f"has_col{j}"] * (j in checked_cols)
-        return f"{' && '.join(conditions)} ? {value} : {padding}" if conditions else value
+    def position(start, offset, size, is_checked):
+        value = f"{start} + {offset}" if offset else start
+        return f"clamp({value}, 0, {size - 1})" if is_checked else f"({value})" if offset else value
 
     def store(p, q):
         value = finish(f"y{p}_{q}", f"p + {p}", f"q + {q}") if finish else f"y{p}_{q}"
@@ -68,11 +70,15 @@
 % endfor
 </%def>
 <%def name="take_row(i, reached, is_checked)">
-% if is_checked:
-    const bool has_row = (uint)(top + ${i}) < ${H};
-% endif
+    const int row = image + ${position("top", i, H, is_checked)} * ${x_steps[0]};
 % for j in patch_cols:
-    const ${floats} x${j} = ${load(f"{i} * {x_steps[0]}", j, is_checked)};
+    ${floats} x${j} = ${x.load(f"row + col{j}", width, aligned)};
+% endfor
+% for j in patch_cols if masks else ():
+<% conditions = [f"(uint)(top + {i}) < {H}"] * is_checked + [f"has_col{j}"] * (j in checked_cols) %>
+    % if conditions:
+    x${j} = ${" & ".join(f"({condition})" if " " in condition else condition for condition in conditions)} ? x${j} : ${padding};
+    % endif
 % endfor
 % for q in range(tile_cols):
 <% taps = [f"x{q * cols.stride + s * cols.dilation}" for s in range(S)] %>
@@ -101,7 +107,10 @@ ${kernel(entry, x, *([weights] if weights else []), y, items=[items], local=[WG]
 % endif
     const int n = item / ${items // N};
     const int top = p * ${rows.stride} - ${rows.before}, left = q * ${cols.stride} - ${cols.before};
-% for j in checked_cols:
+% for j in patch_cols:
+    const int col${j} = ${position("left", j, W, j in checked_cols)} * ${x_steps[1]};
+% endfor
+% for j in checked_cols if masks else ():
     const bool has_col${j} = (uint)(left + ${j}) < ${W};
 % endfor
 % if sweeps and not planar:
@@ -110,8 +119,8 @@ ${kernel(entry, x, *([weights] if weights else []), y, items=[items], local=[WG]
 % elif not planar:
     const int c = (item / ${lanes * across} % ${blocks} * ${lanes} + item % ${lanes}) * ${width};
 % endif
-    const int corner = ${input_index("top", "left", "c")};
-    const int origin = n * ${P * Q * C} + p * ${y_steps[0]} + q * ${y_steps[1]} + c * ${y_steps[2]};
+    const int image = n * ${H * W * C} + c${f" * {H * W}" if planar else ""};
+    const int origin = n * ${P * Q * C} + p * ${y_steps[0]} + q * ${y_steps[1]} + c${f" * {P * Q}" if planar else ""};
 % for p in range(tile_rows):
     ${floats} ${", ".join(f"y{p}_{q} = {padding}" for q in range(tile_cols))};
 % endfor

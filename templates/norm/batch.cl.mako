@@ -75,7 +75,7 @@ ${kernel("normalise", x, gain, shift, y, items=[slab // VEC], local=[WG])} {
     const ${floats} shifts = ${per_channel(shift, "first", VEC)};
 % for row, start in enumerate(starts):
     const uint at${row} = first + ${start};
-    const ${floats} x${row} = at${row} < ${tail} ? ${x.load(f"at{row}", VEC, aligned=True)} : 0.0f;
+    const ${floats} x${row} = ${x.load(f"min(at{row}, {max(tail - VEC, 0)}u)", VEC, aligned=True)};
 % endfor
 % for row in range(len(starts)):
     if (at${row} < ${tail}) ${y.store(f"at{row}", f"fma(x{row}, gains, shifts)", VEC, aligned=True)};

@@ -21,5 +21,6 @@ static inline int overlap(int start, int taps, int size) {
 
 ${sliding.tiled("pool", VEC, TH, TW, WG, "0.0f", combine="({} + {})".format, finish=average)}
 % else:
-${sliding.tiled("pool", VEC, TH, TW, WG, literal(context["lowest"]), combine="fmax({}, {})".format)}
+// A tap that is clamped into the input repeats another of its window, which changes no maximum.
+${sliding.tiled("pool", VEC, TH, TW, WG, literal(context["lowest"]), combine="fmax({}, {})".format, masks=False)}
 % endif

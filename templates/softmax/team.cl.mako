@@ -26,29 +26,35 @@ def inside(start, turn):
     """The condition for a vector to be in the row, or None if it always is."""
     return None if start == "first" and (turn + 1) * team <= count else f"{column(start, turn)} < {length}"
 
-def load(start, turn):
-    value = x.load(f"row + {column(start, turn)}", width, aligned=True)
-    return f"{inside(start, turn)} ? {value} : -INFINITY" if inside(start, turn) else value
+def load(name, start, turn):
+    """Clamped into the row, so that no branch keeps the loads from being in flight together."""
+    place = f"min({column(start, turn)}, {length - width})" if inside(start, turn) else column(start, turn)
+    return f"{floats} {name}{turn} = {x.load(f'row + {place}', width, aligned=True)};"
+
+def mask(name, start, turn):
+    return f"{name}{turn} = {inside(start, turn)} ? {name}{turn} : -INFINITY;" if inside(start, turn) else ""
 
 def store(start, turn, value):
     statement = y.store(f"row + {column(start, turn)}", value, width, aligned=True, column=column(start, turn))
     return f"if ({inside(start, turn)}) {statement}" if inside(start, turn) else statement
 
-stream = f"for (uint i = first + {len(held) * team * width}; i < {length}; i += {len(streamed) * team * width})"
+held_end, stream_step = len(held) * team * width, len(streamed) * team * width
 %>
 ${teams.preamble()}
 
 ${kernel("softmax", x, y, items=[rows * team], local=[group])} {
     // Teams past the last row repeat it, so that they reach the barriers, and store nothing.
-    const uint row = min((uint)get_global_id(0) / ${team}, ${rows - 1}u) * ${length};
-    const uint first = get_local_id(0) % ${team} * ${width};
+    const int row = min((int)(get_global_id(0) / ${team}), ${rows - 1}) * ${length};
+    const int first = get_local_id(0) % ${team} * ${width};
     // Starting above -INFINITY keeps a masked stretch from giving NaN. A NaN reaches every output through the sum.
     float top = -FLT_MAX;
 % if streamed:
     float streamed_total = 0.0f;
-    ${stream} {
-    % for turn in streamed:
-        const ${floats} s${turn} = ${load("i", turn)};
+    for (int i = first + ${held_end}; i < ${length}; i += ${stream_step}) {
+    % for step in (load, mask):
+        % for turn in streamed:
+        ${step("s", "i", turn)}
+        % endfor
     % endfor
         const ${floats} peaks = ${vectors.tree([f"s{turn}" for turn in streamed], fmax)};
         ${vectors.fold_lanes("float", "peak", "peaks", width, fmax)}
@@ -60,8 +66,10 @@ ${kernel("softmax", x, y, items=[rows * team], local=[group])} {
     }
     const float streamed_top = top;
 % endif
-% for turn in held:
-    ${floats} v${turn} = ${load("first", turn)};
+% for step in (load, mask):
+    % for turn in held:
+    ${step("v", "first", turn)}
+    % endfor
 % endfor
     const ${floats} tops = ${vectors.tree([f"v{turn}" for turn in held], fmax)};
     ${vectors.fold_lanes("float", "held_top", "tops", width, fmax)}
@@ -84,9 +92,10 @@ ${kernel("softmax", x, y, items=[rows * team], local=[group])} {
     ${store("first", turn, f"v{turn} - log_total" if logarithm else f"v{turn} * scale")};
 % endfor
 % if streamed:
-    ${stream} {
+    // Backwards: what was read last is the likeliest to be in the cache still.
+    for (int i = first + ${range(held_end, length, stream_step)[-1]}; i >= ${held_end}; i -= ${stream_step}) {
     % for turn in streamed:
-        const ${floats} s${turn} = ${load("i", turn)};
+        ${load("s", "i", turn)}
     % endfor
     % for turn in streamed:
         ${store("i", turn, f"(s{turn} - top) - log_total" if logarithm else f"exp(s{turn} - top) * scale")};

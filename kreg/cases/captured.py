@@ -61,6 +61,8 @@ def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32
     else:
         raise Unsupported(f"the entry for {op.name} does not name its inputs {', '.join(given)}")
     dtype = "float32" if quantized else PRECISIONS[precision]
+    if attrs.get(op.table.output_dtype or "") == "float32":
+        attrs[str(op.table.output_dtype)] = dtype
 
     def spec(name: str, source: str) -> Any:
         return tensors[source] if name in op.table.input_dtypes else stored_as(tensors[source], dtype)

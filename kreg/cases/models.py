@@ -6,12 +6,14 @@ import importlib
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from kreg.core.case import Arrays
 from kreg.core.digest import digest
-from kreg.core.errors import KregError
+from kreg.core.errors import KregError, suggestion
 from kreg.core.files import DATA, cache_dir
 from kreg.frameworks import tf
 from kreg.frameworks.formats import Source, identify
@@ -22,7 +24,7 @@ from kreg.store.pack import FORMAT, Pack, PackWriter, is_pack
 
 DEFAULT_PACK = DATA / "digits.pack"
 # Raise it when the same model and inputs would give a different pack, so that cached ones are made again.
-_REVISION = 1
+_REVISION = 2
 # Formats whose op mappings are registry data: their section's name, and the module that reads them.
 _MAPPED = {"tflite": "kreg.frameworks.tflite", "onnx": "kreg.frameworks.onnx_capture"}
 _log = logging.getLogger(__name__)
@@ -78,21 +80,41 @@ def open_models(
 def open_request(request: Request, registry: Registry | None = None) -> Pack:
     if is_pack(request.model):
         return _as_it_is(request)
-    source = identify(request.model)
-    registry = registry or load_registry()
-    cached = cache_dir("captures") / f"{_key(source, request, registry)}.pack"
+    source, registry = identify(request.model), registry or load_registry()
+    return _cached(_key(source, request, registry), partial(capture, request, registry=registry))
+
+
+def open_tensors(path: Path, names: Sequence[str], inputs: Sequence[str] = ()) -> Arrays:
+    """Any tensors of a model by name, from one run; they need not feed its outputs, or depend on its inputs."""
+    request = Request(path, tuple(inputs))
+    if is_pack(path) or (source := identify(path)).kind in _MAPPED:
+        pack = open_request(request)
+    else:
+        request = replace(request, outputs=tuple(sorted(set(names))))
+        pack = _cached(digest("tensors", _key(source, request, Registry())), partial(tf.fetch, source, request))
+    for note in pack.graph.notes:
+        _log.info(note)
+    known = {name: name for name in pack.graph.tensors} | pack.graph.inputs | pack.graph.outputs
+    for name in names:
+        if known.get(name) not in pack.graph.tensors:
+            raise KregError(f'{path}: has no numeric tensor "{name}"{suggestion(name, pack.graph.tensors)}')
+    return {name: pack.array(known[name]) for name in names}
+
+
+def _cached(key: str, write: Callable[[Path], None]) -> Pack:
+    path = cache_dir("captures") / f"{key}.pack"
     with contextlib.suppress(KregError):
-        pack = Pack(cached)
+        pack = Pack(path)
         pack.verify()
         with contextlib.suppress(OSError):
-            os.utime(cached)  # trimming drops the least recently used
+            os.utime(path)  # trimming drops the least recently used
         return pack
-    if _writable(cached.parent):
-        capture(request, cached, registry)
-        return Pack(cached)
+    if _writable(path.parent):
+        write(path)
+        return Pack(path)
     with tempfile.TemporaryDirectory() as folder:  # an open pack outlives its file
-        capture(request, Path(folder) / cached.name, registry)
-        return Pack(Path(folder) / cached.name)
+        write(Path(folder) / path.name)
+        return Pack(Path(folder) / path.name)
 
 
 def capture(request: Request, path: Path, registry: Registry, compress: bool = False) -> None:

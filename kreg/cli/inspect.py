@@ -59,10 +59,10 @@ def _describe(registry: Registry, pack: Pack, node: Node) -> dict[str, Any]:
         bound = bind_node(registry, pack, node)
         problem, scope = bound.problem, registry.scope(bound.problem)
         inputs, outputs = list(bound.inputs.values()), list(bound.outputs.values())
-        kernels = [kernel for kernel in registry.kernels(problem.op) if kernel.table.quantized == problem.quantized]
+        op = registry.op_of(problem)
+        kernels = [kernel for kernel in registry.kernels(problem.op) if kernel.table.quantized == op.quantized]
         if not any(scope["dtype"] in kernel.dtypes for kernel in kernels):
             raise Unsupported(f"no kernel takes {scope['dtype']}")
-        op = registry.op_of(problem)
         elementwise = sum(tensor.size for tensor in problem.outputs.values()) if op.table.expr else 0
         about |= {"case": problem.label, "flops": int(op.flops(scope)) if op.flops else elementwise}
     except Unsupported as error:

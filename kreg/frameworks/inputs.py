@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +18,7 @@ from kreg.core.problem import Quant, Shape
 from kreg.frameworks import media, synthetic
 from kreg.frameworks.request import Request
 
-_SHAPE = re.compile(r"[\[(]?\s*(\d+\s*(?:[x,]\s*\d+\s*)*),?\s*[\])]?")
+_SHAPE = re.compile(r"[\[(]?\s*(\d{1,18}\s*(?:[x,]\s*\d{1,18}\s*)*),?\s*[\])]?")
 _MAX_ELEMENTS = 2**31
 _MAX_CHANNELS = 4  # of something that is taken for a picture
 
@@ -75,8 +74,11 @@ def split(item: str) -> tuple[str, str]:
 
 
 def _file(text: str) -> Path | None:
-    path = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises for an unknown user, and for long text)
-    return Path(path) if os.path.isfile(path) else None  # noqa: PTH113
+    try:
+        path = Path(text).expanduser()
+        return path if path.is_file() else None
+    except (OSError, RuntimeError, ValueError):  # too long for a path, an unknown user, a zero byte
+        return None
 
 
 def files_named(inputs: Sequence[str]) -> list[Path]:
@@ -228,23 +230,16 @@ def _from_text(slot: Slot, text: str, batch: int | None, notes: list[str]) -> Ar
 
 
 def _as_shape(slot: Slot, text: str) -> Shape | None:
-    """With commas the text may as well be a list of values; it is one where the slot has room for just those."""
+    """With commas, the text is a list of values where the input has room for just that many."""
     if not (match := _SHAPE.fullmatch(text)):
         return None
     sizes = tuple(map(int, re.findall(r"\d+", match[1])))
     if "x" in text or text.rstrip(")").endswith(","):
         return sizes
-    if len(sizes) == 1 or (slot.shape is None and text.startswith("[")):
-        return None
-    return sizes if slot.shape is None or (1 < len(slot.shape) <= len(sizes) + 1 and _takes(slot, sizes)) else None
-
-
-def _takes(slot: Slot, shape: Shape) -> bool:
-    try:
-        _fitted_shape(slot, shape)
-    except KregError:
-        return len(shape) == len(slot.shape or ()) and slot.shape[-1:] != (len(shape),)  # type: ignore[index]
-    return True
+    if slot.shape is None:
+        return None if len(sizes) == 1 or text.startswith("[") else sizes
+    is_row = len(slot.shape) < 2 or (len(slot.shape) == 2 and (len(sizes) != 2 or slot.shape[1] == 2 != sizes[1]))
+    return None if len(sizes) == 1 or is_row else sizes
 
 
 def _from_file(slot: Slot, path: Path, notes: list[str]) -> Array:

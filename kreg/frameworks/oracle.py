@@ -15,7 +15,7 @@ from kreg.core.digest import digest
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError, suggestion
 from kreg.core.process import Child
-from kreg.frameworks.process import tensorflow_process
+from kreg.frameworks.process import tensorflow_process, tensorflow_version
 from kreg.store.blobs import BlobCache
 
 
@@ -66,7 +66,8 @@ def _ask(key: str, function: Callable[..., Any], name: str, *args: Any) -> bytes
 
 
 def definition(name: str) -> Definition:
-    return msgspec.msgpack.decode(_ask(digest("definition", 1, name), _definition, name), type=Definition)
+    key = digest("definition", 1, name, tensorflow_version())
+    return msgspec.msgpack.decode(_ask(key, _definition, name), type=Definition)
 
 
 def run(name: str, inputs: Mapping[str, Array | Sequence[Array]], attrs: Mapping[str, Any]) -> list[Array]:
@@ -75,7 +76,7 @@ def run(name: str, inputs: Mapping[str, Array | Sequence[Array]], attrs: Mapping
         key: [_fingerprint(item) for item in ([value] if isinstance(value, np.ndarray) else value)]
         for key, value in inputs.items()
     }
-    answer = msgspec.msgpack.decode(_ask(digest("run", 2, name, content, attrs), _run, name, inputs, attrs))
+    answer = msgspec.msgpack.decode(_ask(digest("run", 3, name, content, attrs), _run, name, inputs, attrs))
     if isinstance(answer, str):
         raise Refused(f"tf.raw_ops.{name}: {answer}")
     return [np.frombuffer(data, numpy_dtype(dtype)).reshape(shape) for dtype, shape, data in answer]
@@ -118,11 +119,13 @@ def implied_attrs(op: Any) -> set[str]:
 
 
 def _keywords(name: str) -> dict[str, str]:
-    """tf.raw_ops renames some of an op's inputs: Mean's reduction_indices is its `axis`."""
+    """tf.raw_ops renames some of an op's inputs and attributes: Mean's reduction_indices is its `axis`."""
     from tensorflow.python.framework import op_def_registry
 
-    parameters = inspect.signature(_raw_op(name)).parameters
-    return dict(zip((arg.name for arg in op_def_registry.get(name).input_arg), parameters, strict=False))
+    parameters, op = list(inspect.signature(_raw_op(name)).parameters), op_def_registry.get(name)
+    attrs = [attr for attr in op.attr if attr.name not in implied_attrs(op)]
+    attrs.sort(key=lambda attr: attr.HasField("default_value"))
+    return dict(zip((item.name for item in (*op.input_arg, *attrs)), parameters, strict=False))
 
 
 def _definition(name: str) -> Definition:
@@ -159,8 +162,9 @@ def _run(name: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> list
     import tensorflow as tf
 
     keywords = {key: list(value) if isinstance(value, tuple) else value for key, value in attrs.items()}
+    keywords |= {key: tf.nest.map_structure(tf.constant, value) for key, value in inputs.items()}
     renamed = _keywords(name)
-    keywords |= {renamed.get(key, key): tf.nest.map_structure(tf.constant, value) for key, value in inputs.items()}
+    keywords = {renamed.get(key, key): value for key, value in keywords.items()}
     try:
         arrays = [np.asarray(output.numpy()) for output in tf.nest.flatten(_raw_op(name)(**keywords))]
     except (tf.errors.OpError, TypeError, ValueError) as error:

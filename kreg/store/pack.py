@@ -1,10 +1,14 @@
 """Packs: a model's graph and the tensors of one run of it, as a zip of JSON and raw arrays."""
 
+import contextlib
 import hashlib
 import math
+import secrets
 import threading
+import time
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
@@ -20,6 +24,7 @@ from kreg.core.problem import Quant, Tensor
 
 FORMAT = 1
 _INDEX = "pack.json"
+_PARTIAL = ".pack-part"
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -63,6 +68,9 @@ class Pack:
             if version > FORMAT:
                 raise KregError(f"{path}: pack format {version} is newer than this kreg reads; upgrade kreg")
             self.graph = msgspec.json.decode(index, type=Graph)
+            _check_index(self.graph, self._zip)
+        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            raise KregError(f"{path}: cannot be read: {error.strerror}") from None
         except (*_DAMAGE, msgspec.MsgspecError) as error:
             raise KregError(f"{path}: not a readable pack ({error}); capture the model again") from None
 
@@ -76,12 +84,9 @@ class Pack:
     def array(self, name: str) -> Array:
         tensor = self.graph.tensors[name]
         try:
-            dtype = numpy_dtype(tensor.dtype)
-            member = self._zip.getinfo(self.graph.files[name])
-            if member.file_size != math.prod(tensor.shape) * dtype.itemsize:
-                raise ValueError("its size does not match its shape")
             with self._lock:
-                return np.frombuffer(self._zip.read(member), dtype).reshape(tensor.shape)
+                data = self._zip.read(self.graph.files[name])
+            return np.frombuffer(data, numpy_dtype(tensor.dtype)).reshape(tensor.shape)
         except _DAMAGE as error:
             raise KregError(f"{self.path}: tensor {name} is damaged ({error}); capture the model again") from None
 
@@ -89,13 +94,21 @@ class Pack:
         """Holds every array to its checksum now, rather than when it is first read."""
         try:
             with self._lock:
-                damaged = self._zip.testzip() or next(
-                    iter(set(self.graph.files.values()) - set(self._zip.namelist())), None
-                )
+                damaged = self._zip.testzip()
         except _DAMAGE as error:
             damaged = str(error)
         if damaged:
             raise KregError(f"{self.path}: is damaged ({damaged}); capture the model again")
+
+
+def _check_index(graph: Graph, archive: zipfile.ZipFile) -> None:
+    """Nothing later has to doubt a shape or a type."""
+    for name, tensor in graph.tensors.items():
+        dtype = numpy_dtype(tensor.dtype)
+        if dtype.hasobject or dtype.name != tensor.dtype or min(tensor.shape, default=0) < 0:
+            raise ValueError(f"the tensor {name} has an impossible type or shape")
+        if archive.getinfo(graph.files[name]).file_size != math.prod(tensor.shape) * dtype.itemsize:
+            raise ValueError(f"the size of the tensor {name} does not match its shape")
 
 
 def is_pack(path: Path) -> bool:
@@ -114,29 +127,48 @@ class PackWriter:
     def __init__(self, path: Path, compress: bool = False) -> None:
         self.graph = Graph()
         self._path = path
-        self._partial = path.with_name(f".{path.name}.{np.random.default_rng().integers(1 << 40):x}.part")
+        self._partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(6)}{_PARTIAL}")
         self._method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         self._members: set[str] = set()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._zip = zipfile.ZipFile(self._partial, "w")
+        with self._reporting():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _remove_leftovers(path.parent)
+            self._zip = zipfile.ZipFile(self._partial, "w")
 
     def add(self, name: str, array: Array, const: bool = False, quant: Quant | None = None) -> None:
         data = array.tobytes()
         member = hashlib.sha256(data).hexdigest()[:24]
         if member not in self._members:
             self._members.add(member)
-            self._zip.writestr(zipfile.ZipInfo(member), data, self._method)
+            with self._reporting():
+                self._zip.writestr(zipfile.ZipInfo(member), data, self._method)
         self.graph.tensors[name] = Tensor(array.shape, array.dtype.name, const, quant)
         self.graph.files[name] = member
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise KregError(f"{self._path}: cannot be written: {error.strerror or error}") from None
 
     def __enter__(self) -> "PackWriter":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
-            with self._zip:
-                self._zip.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(self.graph), zipfile.ZIP_DEFLATED)
-            if error is None:
-                self._partial.replace(self._path)
+            with self._reporting():
+                with self._zip:
+                    self._zip.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(self.graph), zipfile.ZIP_DEFLATED)
+                if error is None:
+                    self._partial.replace(self._path)
         finally:
             self._partial.unlink(missing_ok=True)
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """A capture that was killed cannot remove its own partial file."""
+    for path in folder.glob(f".*{_PARTIAL}"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - 3600:
+                path.unlink()

@@ -7,12 +7,11 @@ kernels. No graph optimiser gets to rewrite what is recorded, and no op with sid
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from kreg.core.case import Arrays
 from kreg.core.errors import KregError
 from kreg.core.process import Died
 from kreg.frameworks.formats import Source
@@ -20,38 +19,37 @@ from kreg.frameworks.process import tensorflow_process
 from kreg.frameworks.request import Request
 
 
-class NeedsOneDnn(KregError):
-    """TensorFlow's plain CPU kernel does not take this op's layout or dilations."""
-
-
 def capture(source: Source, request: Request, path: Path, compress: bool = False) -> None:
     _in_child("write_pack", source, request, path, compress)
 
 
-def fetch(source: Source, request: Request, names: Sequence[str]) -> tuple[Arrays, list[str]]:
-    """The named tensors of one run, and what had to be assumed."""
-    return _in_child("fetch", source, request, names)
+def fetch(source: Source, request: Request, path: Path) -> None:
+    """Writes a pack that holds only the request's outputs."""
+    _in_child("write_outputs", source, request, path)
 
 
-def _in_child(job: str, source: Source, request: Request, *args: Any) -> Any:
-    def attempt(**environment: str) -> Any:
-        child = tensorflow_process(f"capturing {request.model}", KERAS_BACKEND="tensorflow", **environment)
-        with contextlib.closing(child):
-            try:
-                return child.call(_serve, job, source, request, *args)
-            except Died as error:
-                raise KregError(f"{request.model}: TensorFlow stopped while capturing it: {error}") from None
+def _in_child(job: str, source: Source, request: Request, *args: Any) -> None:
+    with contextlib.closing(tensorflow_process(f"capturing {request.model}", KERAS_BACKEND="tensorflow")) as child:
+        try:
+            failure = child.call(_serve, job, source, request, *args)
+        except Died as error:
+            failure = f"TensorFlow stopped while capturing it: {error}"
+    if failure:
+        raise KregError(f"{request.model}: {failure.removeprefix(f'{request.model}: ')}")
+
+
+def _serve(job: str, *args: Any) -> str | None:
+    """Gives a failure as text: unpickling the exception and its causes would import TensorFlow into the caller."""
+    from kreg.frameworks.tf import jobs
+    from kreg.frameworks.tf.trace import brief
 
     try:
-        return attempt()
-    except NeedsOneDnn:
-        return attempt(TF_ENABLE_ONEDNN_OPTS="1")
-
-
-def _serve(job: str, *args: Any) -> Any:
-    from kreg.frameworks.tf import jobs
-
-    return on_deep_stack(getattr(jobs, job), *args)
+        on_deep_stack(getattr(jobs, job), *args)
+    except KregError as error:
+        return str(error)
+    except Exception as error:  # a damaged model can trip any part of TensorFlow, or of the interpreter
+        return f"cannot be captured: {type(error).__name__}: {brief(error)}"
+    return None
 
 
 def on_deep_stack(function: Callable[..., Any], *args: Any) -> Any:

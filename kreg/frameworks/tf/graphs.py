@@ -17,6 +17,7 @@ from kreg.frameworks.formats import Source
 from kreg.frameworks.inputs import Slot
 from kreg.frameworks.request import Request
 from kreg.frameworks.tf import endpoints
+from kreg.frameworks.tf.interpreter import VARIABLES
 from kreg.frameworks.tf.program import Program, node_name, shape_of, tensor_name
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -128,7 +129,10 @@ def _find_endpoints(program: Program, request: Request) -> None:
         declared = {name: tensor for name, tensor in program.outputs.items() if name in request.outputs}
         program.outputs = declared | {name: tensor_name(name) for name in chosen}
     elif not program.outputs:
-        program.outputs = {name: f"{name}:0" for name in endpoints.inference_outputs(program.nodes, cut)}
+        found = endpoints.inference_outputs(program.nodes, cut)
+        if not found and (cut := [*cut, *_unsaved_arrays(program)]):
+            found = endpoints.inference_outputs(program.nodes, cut)
+        program.outputs = {name: f"{name}:0" for name in found}
         if not program.outputs:
             raise KregError("nothing in its graph depends on an input; name the tensor to feed with --input NAME=SHAPE")
         program.notes.append(f"assumed the output{_listed(list(program.outputs))}; --output chooses others")
@@ -141,6 +145,13 @@ def _find_endpoints(program: Program, request: Request) -> None:
     for (tensor, slot), name in zip(list(program.inputs.items()), short, strict=True):
         if short.count(name) == 1:
             program.inputs[tensor] = replace(slot, aliases=(*slot.aliases, name))
+
+
+def _unsaved_arrays(program: Program) -> list[str]:
+    """Benchmarks keep their made-up batch in a variable that the checkpoint leaves out."""
+    saved = dict(tf.train.list_variables(program.checkpoint)) if program.checkpoint else {}
+    unsaved = [node for node in program.nodes.values() if node.op in VARIABLES and node.name not in saved]
+    return [f"{node.name}:0" for node in unsaved if len(node.attr["shape"].shape.dim) > 1]
 
 
 def _in_graph(program: Program, name: str) -> bool:

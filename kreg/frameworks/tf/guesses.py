@@ -36,8 +36,7 @@ class Outcome:
 
     @property
     def is_finite(self) -> bool:
-        floats = (value for step in self.trace.steps for value in step.outputs[:1] if value.tensor.dtype.is_floating)
-        return all(np.isfinite(value.array).all() for value in floats)
+        return all(step.outputs[0].is_finite for step in self.trace.steps)
 
 
 def run(program: Program, request: Request) -> Outcome:

@@ -257,6 +257,7 @@ class Run:
     def __init__(self, program: Program, trace: Trace, bound: Mapping[str, Value]) -> None:
         self.program, self.trace = program, trace
         self._bodies: dict[str, Nodes] = {}
+        self._reader: Any = None
         self._top = Frame(self, program.nodes, {name: partial(bound.get, name) for name in bound})
         for frame, node in self._effects(self._top, program.restore_ops):
             if node.op in ("Assign", "AssignVariableOp") and isinstance(target := frame.get(node.input[0]), Variable):
@@ -295,12 +296,15 @@ class Run:
         if self.program.checkpoint is None:
             raise KregError("the graph has variables but no weights; give its checkpoint or SavedModel")
         try:
-            [tensor] = tf.raw_ops.RestoreV2(
-                prefix=self.program.checkpoint, tensor_names=[key], shape_and_slices=[part], dtypes=[dtype]
-            )
-        except tf.errors.OpError as error:
-            raise KregError(f"the weights {key.decode()} cannot be read: {brief(error)}") from None
-        return Value(tensor, key.decode())
+            if self._reader is None:
+                self._reader = tf.train.load_checkpoint(self.program.checkpoint)
+            array = self._reader.get_tensor(key.decode())
+        except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
+            raise KregError(f"its weights are damaged or incomplete: {key.decode()}: {brief(error)}") from None
+        # A part of a partitioned variable reads "100 8 0,50:-": the whole shape, then start,size for each axis.
+        spans = [span.partition(b",") for span in part.split()[-1].split(b":")] if part else []
+        where = [slice(int(start), int(start) + int(size)) if size else slice(None) for start, _, size in spans]
+        return Value(tf.constant(array[tuple(where)] if where else array, dtype), key.decode())
 
     def unrestored(self, name: str) -> Value:
         """For a variable that the graph's saver leaves out: the checkpoint's entry of that name, or its initialiser."""

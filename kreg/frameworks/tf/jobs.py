@@ -1,68 +1,48 @@
 """What the TensorFlow process is asked to do."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
-
-from kreg.core.case import Arrays
 from kreg.core.errors import KregError, suggestion
 from kreg.frameworks.formats import Source
 from kreg.frameworks.oracle import attr_value, implied_attrs
 from kreg.frameworks.request import Request
-from kreg.frameworks.tf import NeedsOneDnn, backward, graphs, guesses, objects
+from kreg.frameworks.tf import backward, graphs, guesses, objects
 from kreg.frameworks.tf.guesses import Outcome
-from kreg.frameworks.tf.trace import Step, Value, brief, length
+from kreg.frameworks.tf.trace import Step, Value, length
 from kreg.store.pack import Node, PackWriter
 
 
 def write_pack(source: Source, request: Request, path: Path, compress: bool) -> None:
-    with _blaming(request):
-        outcome = _run(source, request)
-        if request.gradients:
-            backward.extend(outcome)
-        steps = outcome.trace.feeding(outcome.outputs.values())
-        if not steps:
-            raise KregError("its outputs do not depend on its inputs; choose others with --output or --input")
+    outcome = _run(source, request)
+    if request.gradients:
+        backward.extend(outcome)
+    steps = outcome.trace.feeding(outcome.outputs.values())
+    if not steps:
+        raise KregError("its outputs do not depend on its inputs; choose others with --output or --input")
+    with PackWriter(path, compress) as writer:
+        writer.graph.model, writer.graph.gradients = source.path.resolve().name, request.gradients
+        _fill(writer, outcome, steps)
+
+
+def write_outputs(source: Source, request: Request, path: Path) -> None:
+    outcome = _run(source, request)
+    with PackWriter(path) as writer:
+        _fill(writer, outcome, [])
+
+
+def _fill(writer: PackWriter, outcome: Outcome, steps: list[Step]) -> None:
     values = dict.fromkeys(value for step in steps for value in (*step.inputs, *step.outputs))
     values |= dict.fromkeys(outcome.outputs.values())
-    if not all(np.isfinite(value.array).all() for value in outcome.outputs.values() if value.tensor.dtype.is_floating):
-        outcome.notes.append("the outputs hold NaN or infinities; give real data with --input")
-    try:
-        with PackWriter(path, compress) as writer:
-            for value in values:
-                if value.is_numeric:
-                    writer.add(value.name, value.array, const=not value.live)
-            graph = writer.graph
-            graph.model, graph.gradients = source.path.resolve().name, request.gradients
-            graph.nodes = [_node(step) for step in steps]
-            graph.inputs = {name: value.name for name, value in outcome.inputs.items() if value in values}
-            graph.outputs = {name: value.name for name, value in outcome.outputs.items()}
-            graph.notes = [*outcome.notes, *outcome.trace.notes]
-    except OSError as error:
-        raise KregError(f"{path}: cannot be written: {error.strerror}") from None
-
-
-def fetch(source: Source, request: Request, names: Sequence[str]) -> tuple[Arrays, list[str]]:
-    with _blaming(request):
-        outcome = _run(source, replace(request, outputs=tuple(names)))
-    return {name: outcome.outputs[name].array.copy() for name in names}, [*outcome.notes, *outcome.trace.notes]
-
-
-@contextlib.contextmanager
-def _blaming(request: Request) -> Iterator[None]:
-    """A damaged graph can trip any part of the interpreter."""
-    try:
-        yield
-    except NeedsOneDnn:
-        raise
-    except KregError as error:
-        raise KregError(f"{request.model}: {str(error).removeprefix(f'{request.model}: ')}") from None
-    except (tf.errors.OpError, LookupError, ValueError, TypeError, RecursionError, MemoryError) as error:
-        raise KregError(f"{request.model}: cannot be captured: {type(error).__name__}: {brief(error)}") from None
+    for value in values:
+        if value.is_numeric:
+            writer.add(value.name, value.array, const=not value.live)
+    graph = writer.graph
+    graph.nodes = [_node(step) for step in steps]
+    graph.inputs = {name: value.name for name, value in outcome.inputs.items() if value in values}
+    graph.outputs = {name: value.name for name, value in outcome.outputs.items()}
+    graph.notes = [*outcome.notes, *outcome.trace.notes]
+    if not all(value.is_finite for value in outcome.outputs.values()):
+        graph.notes.append("the outputs hold NaN or infinities; give real data with --input")
 
 
 def _run(source: Source, request: Request) -> Outcome:

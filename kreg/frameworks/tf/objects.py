@@ -82,7 +82,7 @@ def _build(text: str) -> Any:
 def _signature(model: Any, request: Request) -> tuple[list[Slot], Callable[..., Any]]:
     """The model's inputs, and how to arrange them as its arguments."""
     if getattr(model, "inputs", None):
-        structure = getattr(model, "_inputs_struct", None) or getattr(model, "_nested_inputs", model.inputs)
+        structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", model.inputs))
         slots = [
             Slot(path[-1] if path and isinstance(path[-1], str) else _layer_name(tensor), *_described(tensor))
             for path, tensor in _leaves(structure)
@@ -155,7 +155,7 @@ def _restore(model: Any, variables: list[Any], source: Source) -> None:
             variable.assign(tf.fill(variable.shape, tf.cast(np.nan, variable.dtype)))
         try:
             attempt()
-        except (ValueError, KeyError, OSError, AssertionError, tf.errors.OpError) as error:
+        except (ValueError, KeyError, OSError, AssertionError, AttributeError, tf.errors.OpError) as error:
             failure = f" ({brief(error)})"
         missed = [variable for variable in weights if tf.reduce_all(tf.math.is_nan(variable))]
         if not missed:
@@ -186,6 +186,7 @@ def _ways_to_restore(model: Any, source: Source) -> list[Callable[[], object]]:
         raise KregError(f"it is not a readable object checkpoint ({brief(error)})") from None
     objects = trackable_object_graph_pb2.TrackableObjectGraph.FromString(serialized).nodes
     children = [(child.local_name, objects[child.node_id]) for child in objects[0].children]
+    children = [(key, child) for key, child in children if not hasattr(tf.train.Checkpoint, key)]
     roots = [(), *((key,) for key, _ in children)]
     roots += [(key, inner.local_name) for key, child in children for inner in child.children][:32]
     return [partial(under, keys) for keys in roots]

@@ -1,6 +1,6 @@
 """Runs single ops, and records those that depend on the model's inputs."""
 
-import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from kreg.core.case import Array
 from kreg.core.digest import seed_of
 from kreg.core.errors import KregError
 from kreg.frameworks.roles import plays, roles
-from kreg.frameworks.tf import NeedsOneDnn
 
+_CPU_LIMIT = re.compile("NHWC|NCHW|CPU")
 _TABLE_OPS = ("HashTableV2", "MutableHashTableV2", "InitializeTableV2", "LookupTable")
 
 
@@ -43,6 +43,10 @@ class Value:
         return self.tensor.dtype.is_bool or (self.tensor.dtype.is_numeric and not self.tensor.dtype.is_quantized)
 
     @property
+    def is_finite(self) -> bool:
+        return not self.tensor.dtype.is_floating or bool(np.isfinite(self.array).all())
+
+    @property
     def array(self) -> Array:
         """Read-only; shares the tensor's memory."""
         return np.asarray(self.tensor._numpy())
@@ -61,6 +65,29 @@ class Step:
         return self.definition.name
 
     def run(self, tensors: Sequence[Any]) -> list[Any]:
+        """XLA stands in where TensorFlow's own CPU kernel falls short, as with NCHW and some groups and dilations."""
+        try:
+            if plays(self.op, "ignores_dilations") and max(self.attrs["dilations"].list.i) > 1:
+                return self._run_compiled(tensors)
+            try:
+                return self._run_plain(tensors)
+            except tf.errors.OpError as error:
+                if not (isinstance(error, tf.errors.UnimplementedError) or _CPU_LIMIT.search(error.message)):
+                    raise
+                return self._run_compiled(tensors)
+        except (tf.errors.OpError, ValueError, TypeError) as error:
+            shapes = ", ".join("x".join(map(str, value.shape)) or "scalar" for value in self.inputs)
+            failure = OpFailed(f"{self.name} ({self.op} of {shapes}) failed: {brief(error)}")
+            failure.operands = self.inputs
+            raise failure from None
+
+    def _run_compiled(self, tensors: Sequence[Any]) -> list[Any]:
+        def op(*inputs: Any) -> list[Any]:
+            return list(tf.compat.v1.get_default_graph().create_op(self.op, list(inputs), attrs=self.attrs).outputs)
+
+        return tf.function(op, jit_compile=True, autograph=False)(*tensors)
+
+    def _run_plain(self, tensors: Sequence[Any]) -> list[Any]:
         flat = [item for attr in self.definition.attr for item in (attr.name, _eager(self.attrs[attr.name], attr.type))]
         count = sum(length(arg, self.attrs) for arg in self.definition.output_arg)
         return execute.execute(self.op.encode(), count, list(tensors), tuple(flat), context.context()) or []
@@ -111,6 +138,7 @@ def brief(error: BaseException) -> str:
 
 class Trace:
     def __init__(self) -> None:
+        tf.random.set_seed(0)  # also drops cached kernels, which would carry on from their last draw
         self.steps: list[Step] = []
         self.notes: dict[str, None] = {}
         self._names: Counter[str] = Counter()
@@ -146,8 +174,9 @@ class Trace:
         from_data = not (is_random or plays(op, "shape_only"))
         live = from_data and any(value.live for value in inputs)
         learned = from_data and any(value.learned for value in inputs)
-        for index, tensor in enumerate(_run(step)):
-            if roles()["scratch"].get(op) == index:
+        mode = "training" if step.attrs.get("is_training", attr()).b else "inference"
+        for index, tensor in enumerate(step.run([value.tensor for value in inputs])):
+            if index in roles()["scratch"][mode].get(op, ()):
                 step.outputs.append(Value(tf.zeros_like(tensor), f"{step.name}:{index}"))
             else:
                 step.outputs.append(Value(tensor, f"{step.name}:{index}", live, learned))
@@ -170,19 +199,3 @@ def _calls_out(definition: Any) -> bool:
     touches_files = definition.name in ("ReadFile", "MatchingFiles", "ImmutableConst")
     runs_code = "PyFunc" in definition.name or any("func" in attr.type for attr in definition.attr)
     return touches_files or runs_code or definition.name.startswith("Debug")
-
-
-def _run(step: Step) -> list[Any]:
-    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
-    if not onednn and plays(step.op, "dilated_by_onednn") and max(step.attrs["dilations"].list.i) > 1:
-        raise NeedsOneDnn(f"{step.name} is a dilated {step.op}")
-    try:
-        return step.run([value.tensor for value in step.inputs])
-    except (tf.errors.OpError, ValueError, TypeError) as error:
-        layout = step.attrs["data_format"].s if "data_format" in step.attrs else b""
-        shapes = ", ".join("x".join(map(str, value.shape)) or "scalar" for value in step.inputs)
-        failure = OpFailed(f"{step.name} ({step.op} of {shapes}) failed: {brief(error)}")
-        failure.operands = step.inputs
-        if layout.startswith(b"NC") and not onednn:
-            raise NeedsOneDnn(str(failure)) from None
-        raise failure from None

@@ -1,0 +1,75 @@
+"""What the mappings share: axes, host values, and reading a tensor at fixed positions along one axis."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kreg.core.case import Array
+from kreg.core.errors import KregError
+from kreg.frameworks.onnx_builder import Builder, Value
+
+from ..movement.axes import axis_of
+
+Integers = Value | Sequence[int] | None
+
+
+def ints(value: Integers) -> list[int]:
+    """Many lists were attributes in early opsets, and are inputs now."""
+    if value is None:
+        return []
+    return [int(item) for item in (value.array.ravel() if isinstance(value, Value) else value)]
+
+
+def axes_of(value: Integers, rank: int) -> list[int]:
+    axes = [axis_of(axis, rank) for axis in ints(value)]
+    if len(set(axes)) != len(axes):
+        raise KregError(f"the axes {axes} name one twice")
+    return axes
+
+
+def along(axis: int, rank: int, extent: int = -1) -> tuple[int, ...]:
+    """The shape in which a vector broadcasts along one axis."""
+    return (extent, *[1] * (rank - axis - 1))
+
+
+def reduced(g: Builder, op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
+    """A reduction in the stored layout."""
+    stored = sorted(x.perm[axis] for axis in axes)
+    left = [axis for axis in x.perm if keep or axis not in stored]
+    return g.call(op, x.stored, stored, keep_dims=keep).transpose([sorted(left).index(axis) for axis in left])
+
+
+def sliced(g: Builder, x: Value, ranges: Sequence[range]) -> Value:
+    """One range of positions for each axis."""
+    if list(ranges) == [range(extent) for extent in x.shape]:
+        return x
+    ranges = x.in_stored_order([each or range(0) for each in ranges])
+    if all(each.step == 1 for each in ranges):
+        return g.Slice(x.stored, [each.start for each in ranges], list(map(len, ranges))).transpose(x.perm)
+    begin, end, strides = zip(*((each.start, each.stop, each.step) for each in ranges), strict=True)
+    to_first = sum(1 << axis for axis, stop in enumerate(end) if stop < 0)
+    return g.StridedSlice(x.stored, begin, end, strides, end_mask=to_first).transpose(x.perm)
+
+
+def padded(g: Builder, x: Value, amounts: Sequence[Sequence[int]], value: Value | float | None = None) -> Value:
+    """Negative amounts crop."""
+    pads = x.in_stored_order([[max(amount, 0) for amount in pair] for pair in amounts])
+    if np.any(pads):
+        x = (g.Pad(x.stored, pads) if value is None else g.PadV2(x.stored, value, pads)).transpose(x.perm)
+    return sliced(g, x, [range(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, amounts, strict=True)])
+
+
+def taken(g: Builder, x: Value, axis: int, positions: Array) -> Value:
+    """x at a vector of positions along one axis."""
+    if np.array_equal(positions, np.arange(x.shape[axis])):
+        return x
+    return g.GatherV2(x.stored, positions, x.perm[axis]).transpose(x.perm)
+
+
+def combined(g: Builder, op: str, x: Value, axis: int, positions: Array, weights: Array | None = None) -> Value:
+    """For each row of `positions`, a reduction of x at those places along one axis, weighted first if asked."""
+    at = x.perm[axis]
+    met = g.GatherV2(x.stored, positions, at)
+    if weights is not None:
+        met = met * weights.reshape(weights.shape + (1,) * (x.rank - at - 1))
+    return g.call(op, met, [at + 1]).transpose(x.perm)

@@ -1,0 +1,160 @@
+"""ONNX's elementwise ops that are more than a change of name."""
+
+import math
+from functools import partial, reduce
+
+import numpy as np
+
+from kreg.core.dtypes import FLOATS
+from kreg.core.errors import KregError, Unsupported
+from kreg.frameworks.onnx_builder import Builder, Value
+from kreg.frameworks.onnx_model import type_name
+
+from .axes import along, axis_of, taken
+
+
+def chain(g: Builder, *inputs: Value, op: str) -> Value:
+    return reduce(partial(g.call, op), inputs)
+
+
+def mean(g: Builder, *inputs: Value) -> Value:
+    return chain(g, *inputs, op="AddV2") / len(inputs)
+
+
+def divide(g: Builder, a: Value, b: Value) -> Value:
+    return a / b if a.dtype in FLOATS else g.TruncateDiv(a, b)
+
+
+def remainder(g: Builder, a: Value, b: Value, *, fmod: int) -> Value:
+    return g.TruncateMod(a, b) if fmod else g.FloorMod(a, b)
+
+
+def power(g: Builder, x: Value, exponent: Value) -> Value:
+    if exponent.const and exponent.size == 1 and exponent.rank <= x.rank and exponent.array.item() == 2:
+        return g.Square(x)
+    if x.dtype not in FLOATS and exponent.dtype in FLOATS:
+        raise Unsupported("an integer to a float power needs float64")
+    if x.dtype in FLOATS and x.dtype != exponent.dtype:
+        return g.Pow(x.astype("float32"), exponent.astype("float32")).astype(x.dtype)
+    return g.Pow(x, exponent.astype(x.dtype))
+
+
+def is_infinite(g: Builder, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    if detect_negative and detect_positive:
+        return g.IsInf(x)
+    return g.Equal(x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
+
+
+def clip(
+    g: Builder,
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+) -> Value:
+    bounds = [min if low is None else low, max if high is None else high]
+    known = [bound.array.item() if isinstance(bound, Value) and bound.const else bound for bound in bounds]
+    if x.dtype in FLOATS and known in ([0, 6], [0, None]):
+        return g.Relu6(x) if known[1] else g.Relu(x)
+    for op, bound in zip(("Maximum", "Minimum"), bounds, strict=True):
+        x = x if bound is None else g.call(op, x, bound)
+    return x
+
+
+def relu(g: Builder, x: Value) -> Value:
+    return g.Relu(x) if x.dtype in FLOATS else g.Maximum(x, 0)
+
+
+def elu(g: Builder, x: Value, *, alpha: float) -> Value:
+    return g.Elu(x) if alpha == 1 else g.SelectV2(g.Less(x, 0), g.Expm1(x) * alpha, x)
+
+
+def selu(g: Builder, x: Value, *, alpha: float, gamma: float) -> Value:
+    if np.allclose([alpha, gamma], [1.67326324, 1.05070099], rtol=1e-7, atol=0):
+        return g.Selu(x)
+    return elu(g, x, alpha=alpha) * gamma
+
+
+def hard_sigmoid(g: Builder, x: Value, *, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
+    return g.Maximum(g.Minimum(x * alpha + beta, 1), 0)
+
+
+def hard_swish(g: Builder, x: Value) -> Value:
+    return x * hard_sigmoid(g, x)
+
+
+def prelu(g: Builder, x: Value, slope: Value, *, opset: int) -> Value:
+    if opset < 7 and slope.rank == 1 and x.rank > 1:
+        slope = slope.reshape(along(1, x.rank))
+    return g.SelectV2(g.Less(x, 0), x * slope, x)
+
+
+def gelu(g: Builder, x: Value, *, approximate: str) -> Value:
+    return g.Gelu(x, approximate=approximate == "tanh")
+
+
+def cast(g: Builder, x: Value, *, to: int) -> Value:
+    return x.astype(type_name(to))
+
+
+def cast_like(g: Builder, x: Value, like: Value) -> Value:
+    return x.astype(like.dtype)
+
+
+def dropout(
+    g: Builder, x: Value, rate: Value | None = None, training: Value | None = None, *, opset: int, outputs: int
+) -> list[Value]:
+    if training and training.array.item() and (rate is None or rate.array.item()):
+        raise Unsupported("in training mode it is random")
+    return [x, g.constant(np.ones(x.shape), "bool" if opset >= 10 else x.dtype)] if outputs > 1 else [x]
+
+
+def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point, as float32 that broadcasts against x."""
+    parameter = parameter.astype("float32")
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = axis_of(axis, x.rank)
+    if block_size:
+        return taken(g, parameter, axis, np.arange(x.shape[axis]) // block_size)
+    if parameter.shape != (x.shape[axis],):
+        raise KregError(f"its scale and zero point need one value, or {x.shape[axis]}, not {parameter.shape}")
+    return parameter.reshape(along(axis, x.rank))
+
+
+def dequantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    steps = x.astype("float32")
+    if zero:
+        steps = steps - _spread(g, zero, x, axis, block_size)
+    real = steps * _spread(g, scale, x, axis, block_size)
+    return real.astype(type_name(output_dtype) if output_dtype else scale.dtype)
+
+
+def quantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    dtype = zero.dtype if zero else type_name(output_dtype) if output_dtype else "uint8"
+    if dtype not in ("int8", "uint8", "int16", "uint16") or scale.dtype != "float32":
+        raise Unsupported(f"only float32 scales and 8- or 16-bit integers are supported, not {scale.dtype} and {dtype}")
+    steps = g.Round(x.astype("float32") / _spread(g, scale, x, axis, block_size))
+    if zero:
+        steps = steps + _spread(g, zero, x, axis, block_size)
+    return g.Minimum(g.Maximum(steps, np.iinfo(dtype).min), np.iinfo(dtype).max).astype(dtype)

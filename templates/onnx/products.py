@@ -1,0 +1,60 @@
+"""ONNX's matrix products."""
+
+from collections import Counter
+
+from kreg.core.dtypes import FLOATS
+from kreg.core.errors import Unsupported
+from kreg.frameworks.onnx_builder import Builder, Value
+
+
+def _as_stored(x: Value) -> tuple[Value, bool]:
+    """A stack of matrices, or their transposes if those need no copy."""
+    flipped = x.moveaxis(-1, -2)
+    return (flipped, True) if flipped.perm == x.stored.perm and not x.const else (x, False)
+
+
+def matmul(g: Builder, a: Value, b: Value) -> Value:
+    if b.rank == 1:
+        y = matmul(g, a, b.reshape((b.size, 1)))
+        return y.reshape(y.shape[:-1])
+    if a.rank == 1:
+        y = matmul(g, a.reshape((1, a.size)), b)
+        return y.reshape((*y.shape[:-2], y.shape[-1]))
+    (left, flip_a), (right, flip_b) = _as_stored(a), _as_stored(b)
+    if a.rank == b.rank == 2 and a.dtype in FLOATS:
+        return g.MatMul(left, right, transpose_a=flip_a, transpose_b=flip_b)
+    return g.BatchMatMulV2(left, right, adj_x=flip_a, adj_y=flip_b)
+
+
+def gemm(
+    g: Builder, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Value:
+    if a.dtype not in FLOATS and (alpha % 1 or beta % 1):
+        raise Unsupported("integer matrices need whole numbers for alpha and beta")
+    y = matmul(g, a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+    y = y if alpha == 1 else y * alpha
+    if c is None or beta == 0:
+        return y
+    return y + (c if beta == 1 else c * beta)
+
+
+def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    a, b = a.astype("int32"), b.astype("int32")
+    if a_zero:
+        a = a - (a_zero.reshape((-1, 1)) if a_zero.rank == 1 < a.rank else a_zero).astype("int32")
+    return matmul(g, a, b - b_zero.astype("int32") if b_zero else b)
+
+
+def einsum(g: Builder, *inputs: Value, equation: str) -> Value:
+    """TensorFlow's takes two inputs at most, so more are multiplied from the left."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms, dots = left.split(","), "..." if "..." in left else ""
+    if not arrow:
+        result = dots + "".join(sorted(x for x, count in Counter(left).items() if count == 1 and x.isalpha()))
+    operands = list(inputs)
+    while len(terms) > 2:
+        later = "".join([*terms[2:], result])
+        kept = dots + "".join(x for x in dict.fromkeys(terms[0] + terms[1]) if x.isalpha() and x in later)
+        operands[:2] = [g.Einsum(operands[:2], equation=f"{terms[0]},{terms[1]}->{kept}")]
+        terms[:2] = [kept]
+    return g.Einsum(operands, equation=f"{','.join(terms)}->{result}")

@@ -22,11 +22,10 @@
 ## A launch in which each work-item computes TH x TW outputs for a vector of channels, in registers.
 ## It walks down the rows of the tile's input patch, loads each value once, and stores an output row as soon as it
 ## is complete. With WG = 1, as suits a CPU, the work-item goes on through all the channels of its tile.
-## Loads are clamped into the input, so that no branch keeps them from being in flight together. If it `masks`, a value
-## from outside then becomes `padding`, which is also the start of each result. The taps are multiplied by `weights`
-## and summed if there are any, and else folded with `combine`.
+## `padding` is the value outside the input and the start of each result; if it is `idempotent`, any other tap of the
+## window will do in its place. Taps are multiplied by `weights` and summed, or else folded with `combine`.
 ## `finish(value, p, q)` gives the value to store.
-<%def name="tiled(entry, VEC, TH, TW, WG, padding, weights=None, combine=None, finish=None, masks=True)">
+<%def name="tiled(entry, VEC, TH, TW, WG, padding, weights=None, combine=None, finish=None, idempotent=False, whole=False)">
 <%
     import math
 
@@ -37,8 +36,8 @@
     floats, aligned = vector("float", width), C % width == 0
     tile_rows, tile_cols = min(TH, P), min(TW, Q)
     down, across = cdiv(P, tile_rows), cdiv(Q, tile_cols)
-    # Work-items side by side cover a few cache lines of one pixel, then go along the row: their patches overlap.
-    lanes = 1 if planar or sweeps else sliding.lanes(C // width, width * x.itemsize)
+    # Work-items side by side cover a few cache lines of one pixel, or the `whole` pixel, then go along the row.
+    lanes = 1 if planar or sweeps else C // width if whole else sliding.lanes(C // width, width * x.itemsize)
     blocks = C if planar else 1 if sweeps else C // width // lanes
     items = N * down * across * blocks * lanes
     x_steps = (W, 1) if planar else (W * C, C)
@@ -52,9 +51,18 @@
 
     checked_cols = [j for j in patch_cols if may_be_outside(cols, j, tile_cols, across)]
 
+    # A bare load can be predicated. One that is converted would need a branch, which keeps loads from being in
+    # flight together, so it is clamped into the input and masked afterwards.
+    clamps = x.storage != x.ctype
+    masks = not (clamps and idempotent)
+
+    def masked(value, j, row_is_checked):
+        conditions = ["has_row"] * row_is_checked + [f"has_col{j}"] * (j in checked_cols)
+        return f"{' && '.join(conditions)} ? {value} : {padding}" if conditions else value
+
     def position(start, offset, size, is_checked):
         value = f"{start} + {offset}" if offset else start
-        return f"clamp({value}, 0, {size - 1})" if is_checked else f"({value})" if offset else value
+        return f"clamp({value}, 0, {size - 1})" if is_checked and clamps else f"({value})" if offset else value
 
     def store(p, q):
         value = finish(f"y{p}_{q}", f"p + {p}", f"q + {q}") if finish else f"y{p}_{q}"
@@ -71,13 +79,16 @@
 </%def>
 <%def name="take_row(i, reached, is_checked)">
     const int row = image + ${position("top", i, H, is_checked)} * ${x_steps[0]};
+% if is_checked and masks:
+    const bool has_row = (uint)(top + ${i}) < ${H};
+% endif
 % for j in patch_cols:
-    ${floats} x${j} = ${x.load(f"row + col{j}", width, aligned)};
+<% value = x.load(f"row + col{j}", width, aligned) %>
+    ${floats} x${j} = ${value if clamps else masked(value, j, is_checked)};
 % endfor
-% for j in patch_cols if masks else ():
-<% conditions = [f"(uint)(top + {i}) < {H}"] * is_checked + [f"has_col{j}"] * (j in checked_cols) %>
-    % if conditions:
-    x${j} = ${" & ".join(f"({condition})" if " " in condition else condition for condition in conditions)} ? x${j} : ${padding};
+% for j in patch_cols:
+    % if clamps and masks and (is_checked or j in checked_cols):
+    x${j} = ${masked(f"x{j}", j, is_checked)};
     % endif
 % endfor
 % for q in range(tile_cols):

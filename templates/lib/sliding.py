@@ -1,5 +1,6 @@
 """What pooling and depthwise convolution share: windows over each channel alone, in either data format."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -63,6 +64,10 @@ def patch(window: Window, outputs: int) -> dict[int, list[tuple[int, int]]]:
 
 
 def lanes(vectors: int, vector_bytes: int) -> int:
-    """How many of a pixel's vectors go side by side: a divisor of their number that spans one to two cache lines."""
-    fitting = (count for count in range(2 * _LINE // vector_bytes, 0, -1) if count * vector_bytes >= _LINE)
-    return next((count for count in fitting if vectors % count == 0), vectors)
+    """How many of a pixel's vectors go side by side: a divisor of their number that spans one or two cache lines.
+
+    Where none spans whole lines, one that ends on a half or a quarter of a line is next best.
+    """
+    spans = [span for span in range(2 * _LINE, _LINE - 1, -vector_bytes) if vectors * vector_bytes % span == 0]
+    best = max(spans, key=lambda span: math.gcd(span, _LINE), default=vectors * vector_bytes)
+    return best // vector_bytes

@@ -21,6 +21,5 @@ static inline int overlap(int start, int taps, int size) {
 
 ${sliding.tiled("pool", VEC, TH, TW, WG, "0.0f", combine="({} + {})".format, finish=average)}
 % else:
-// A tap that is clamped into the input repeats another of its window, which changes no maximum.
-${sliding.tiled("pool", VEC, TH, TW, WG, literal(context["lowest"]), combine="fmax({}, {})".format, masks=False)}
+${sliding.tiled("pool", VEC, TH, TW, WG, literal(context["lowest"]), combine="fmax({}, {})".format, idempotent=True)}
 % endif

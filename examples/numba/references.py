@@ -5,5 +5,10 @@ import numpy as np
 
 
 @numba.njit
-def hypot(a, b):
-    return np.sqrt(a * a + b * b)
+def distances(a, b):
+    y = np.zeros((len(a), len(b)))
+    for i in range(len(a)):
+        for j in range(len(b)):
+            for k in range(a.shape[1]):
+                y[i, j] += (a[i, k] - b[j, k]) ** 2
+    return y

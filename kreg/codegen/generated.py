@@ -1,7 +1,9 @@
 """Plans for kernels that a Python function builds with loopy."""
 
+import contextlib
 import importlib.metadata
 import re
+import sys
 import threading
 import warnings
 from functools import cache
@@ -31,6 +33,16 @@ class Generated(msgspec.Struct):
     items: list[int]
     local: list[int]
     depends: dict[str, str] = {}  # the digest of each file of the user's that was imported at the time
+
+
+class _Diverted:
+    """Sends this thread's printing to standard error. loopy prints a kernel that it rejects, which would spoil JSON."""
+
+    def __init__(self) -> None:
+        self._thread, self._stdout = threading.get_ident(), sys.stdout
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr if threading.get_ident() == self._thread else self._stdout, name)
 
 
 @cache
@@ -70,7 +82,7 @@ def _is_unchanged(path: Path, known: str) -> bool:
 def _build(builder: PlanBuilder, kernel: Kernel, config: Config) -> Generated:
     assert kernel.builder
     scope = builder.scope | dict(config)
-    with _LOOPY_LOCK, warnings.catch_warnings():
+    with _LOOPY_LOCK, warnings.catch_warnings(), contextlib.redirect_stdout(_Diverted()):  # type: ignore[type-var]
         warnings.simplefilter("ignore")
         try:
             return _translate(kernel.builder(scope), scope, set(builder.buffers))

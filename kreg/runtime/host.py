@@ -1,11 +1,10 @@
 """Runs a plan's host function, usually jitted by Numba, on the plan's own device buffers."""
 
 import contextlib
-import inspect
 import re
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from types import ModuleType
 from typing import Any
@@ -18,6 +17,7 @@ from kreg.core.errors import BuildError
 from kreg.core.files import cache_dir, write_atomically
 from kreg.core.plan import Plan
 from kreg.core.problem import freeze
+from kreg.core.process import deadline
 from kreg.runtime.drivers import cl
 from kreg.runtime.session import Session
 
@@ -36,6 +36,29 @@ def _module(source: str) -> ModuleType:
     return module
 
 
+@contextlib.contextmanager
+def _deadline_except_jitting(seconds: float) -> Iterator[None]:
+    with contextlib.ExitStack() as listening, contextlib.ExitStack() as clock:
+        clock.enter_context(deadline(seconds, "the host function"))
+        if "numba" in sys.modules:
+            from numba.core import event
+
+            class Pause(event.Listener):
+                depth = 0
+
+                def on_start(self, _: object) -> None:
+                    self.depth += 1
+                    clock.close()
+
+                def on_end(self, _: object) -> None:
+                    self.depth -= 1
+                    if not self.depth:
+                        clock.enter_context(deadline(seconds, "the host function"))
+
+            listening.enter_context(event.install_listener("numba:compiler_lock", Pause()))
+        yield
+
+
 class HostFunction:
     """Buffers are mapped for each call, which copies nothing on a CPU, so guard zones work as for any kernel."""
 
@@ -46,25 +69,15 @@ class HostFunction:
         self._values = freeze(self._call.values)
         try:
             self._function: Callable[..., Any] = getattr(_module(self._call.source), self._call.function)
-            self._compile()
         except Exception as error:
             missing = isinstance(error, ModuleNotFoundError) and error.name == "numba"
             remedy = '; run `pip install ".[numba]"` in kreg\'s checkout' if missing else ""
             raise BuildError(self._describe(error) + remedy) from None
 
-    def _compile(self) -> None:
-        """Jits ahead of the first call, whose deadline is for running alone."""
-        if not hasattr(self._function, "py_func"):
-            return
-        import numba
-
-        shapes = self._call.shapes
-        arrays = {spec.name: np.empty((1,) * len(shapes[spec.name]), numpy_dtype(spec.dtype)) for spec in self._specs}
-        dispatcher: Any = self._function
-        bound = inspect.signature(dispatcher.py_func).bind(**arrays, **self._values)
-        # A function that was given explicit signatures is compiled already, and refuses more.
-        with contextlib.suppress(RuntimeError) if dispatcher.signatures else contextlib.nullcontext():
-            dispatcher.compile(tuple(numba.typeof(value) for value in bound.args))
+    def run_within(self, seconds: float) -> None:
+        """Runs and waits. In a worker it gets `seconds`, not counting the jitting that a first call sets off."""
+        with _deadline_except_jitting(seconds):
+            self.run().wait()
 
     def run(self) -> Any:
         """Calls the function after all queued work, and returns the event after which its writes are visible."""
@@ -80,6 +93,8 @@ class HostFunction:
         try:
             self._function(**arrays, **self._values)
         except Exception as error:
+            if type(error).__module__.startswith("numba."):
+                raise BuildError(self._describe(error)) from None
             raise RuntimeError(" ".join(self._describe(error).split())) from None
         finally:
             events = [raw.base.release(self._queue) for raw in mapped]

@@ -22,9 +22,11 @@ def build(contraction: str, problem: Problem, TILE: int, ROWS: int, DEPTH: int) 
             kernel = lp.split_iname(kernel, index, TILE * TILE, outer_tag="g.0", inner_tag="l.0")
         return kernel
     *batch, row, column = formula.kept
-    if len(batch) > 1:
-        kernel, batch = lp.join_inames(kernel, batch, "batch_index"), ["batch_index"]
-    kernel = lp.tag_inames(kernel, dict.fromkeys(batch, "g.2"))
+    # A launch has one axis left. The longest batch index gets it, and any others stay loops.
+    batch.sort(key=extents.__getitem__)
+    kernel = lp.tag_inames(kernel, dict.fromkeys(batch[-1:], "g.2"))
+    if len(batch) > 2:
+        kernel = lp.prioritize_loops(kernel, batch[:-1])
     rows = ROWS if extents[row] >= TILE * ROWS else 1
     kernel = lp.split_iname(kernel, column, TILE, outer_tag="g.0", inner_tag="l.0")
     kernel = lp.split_iname(kernel, row, TILE * rows, outer_tag="g.1")

@@ -33,8 +33,8 @@ for (int c = ${done}; c < ${done + runs * width}; c += ${width}) ${store};
 </%def>
 ${fixed.requantize(requant, VEC, panels * NR)}
 % if DOT == 4:
-// Intel's compiler takes the instruction by its LLVM name, whose operands have been bytes since version 22.
-#if __clang_major__ >= 22
+// Intel's compiler takes the instruction by its LLVM name. The other branch is for an export that runs elsewhere.
+#if defined(__SPIR__) && __clang_major__ >= 23
 typedef char bytes64 __attribute__((ext_vector_type(64)));
 int16 vpdpbusd(int16, bytes64, bytes64) __asm("llvm.x86.avx512.vpdpbusd.512");
 

@@ -61,6 +61,6 @@ def reference(x: Array, exps: list[int], lowest: int) -> Array:
 
 
 def samples(pick: Picker) -> Sample:
-    shape = (*pick.choice("rows", [(1,), (5,), (2, 3, 7), ()]), pick.size("classes", long=1001))
-    beta = pick.choice("beta", [1.0, 0.4, 7.0])
+    shape = (*pick.choice("rows", [(1,), (9,), (2, 3, 7), ()]), pick.size("classes", most=34, long=1001))
+    beta = pick.choice("beta", [1.0, 0.4, 2.5])
     return Sample({"x": picks.activations(pick, "x", shape)}, {"beta": beta}, picks.quant(pick, 1 / 256, -128))

@@ -11,7 +11,7 @@ from kreg.core.errors import KregError
 from kreg.core.process import Child, Died
 from kreg.frameworks.tflite.model import Model, indices
 
-_UNKNOWN_OPERATOR = re.compile(r"builtin opcode '(\w+)'|unresolved custom op: ([\w:-]+)|\((Flex\w+)\) failed")
+_UNKNOWN_OPERATOR = re.compile(r"builtin opcode '(\w+)'|unresolved custom op: ([\w:-]+)")
 
 
 def reference_interpreter(content: bytes) -> Any:
@@ -54,26 +54,29 @@ def run(model: Model, inputs: dict[int, Array]) -> tuple[dict[int, Array], list[
             except Died as error:
                 raise KregError(f"LiteRT's reference kernels stopped on this model and input: {error}") from None
             except KregError as error:
-                found = _UNKNOWN_OPERATOR.search(str(error))
-                if not found or (kind := found[found.lastindex or 0]) in lacking:
+                if not (kinds := _unknown_kinds(runnable, str(error)) - set(lacking)):
                     raise KregError(f"LiteRT cannot run this model: {error}") from None
-                lacking.append(kind)
+                lacking += sorted(kinds)
+
+
+def _unknown_kinds(model: Model, message: str) -> set[str]:
+    if "Flex" in message:  # TensorFlow's own ops, which need a delegate
+        return {kind for kind in map(model.kind, model.graph.operators) if kind.startswith("Flex")}
+    return {builtin or custom for builtin, custom in _UNKNOWN_OPERATOR.findall(message)}
 
 
 def _without(model: Model, kinds: list[str]) -> Model:
-    if not kinds:
-        return model
     root, graph = copy.copy(model.root), copy.copy(model.graph)
-    root.subgraphs, root.operatorCodes = [graph, *root.subgraphs[1:]], list(root.operatorCodes)
+    root.subgraphs = [graph, *root.subgraphs[1:]]
     graph.operators, lost = [], set[int]()
     for operator in model.graph.operators:
-        if model.kind(operator) in kinds:
-            # LiteRT resolves even the codes that no operator uses.
-            root.operatorCodes[operator.opcodeIndex] = type(root.operatorCodes[0])()
         if model.kind(operator) in kinds or lost.intersection(indices(operator.inputs)):
             lost.update(indices(operator.outputs))
         else:
             graph.operators.append(operator)
+    # LiteRT resolves even the codes that no operator uses.
+    used = {operator.opcodeIndex for subgraph in root.subgraphs for operator in subgraph.operators or ()}
+    root.operatorCodes = [code if index in used else type(code)() for index, code in enumerate(root.operatorCodes)]
     graph.outputs = [index for index in indices(graph.outputs) if index not in lost]
     return Model(root)
 

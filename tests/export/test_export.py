@@ -1,0 +1,175 @@
+"""Exports libraries, builds them with CMake and runs them."""
+
+import ctypes
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from kreg.core.errors import KregError
+from kreg.core.problem import Quant
+from kreg.export import folder, subject, target
+from kreg.graph.builder import Builder
+from kreg.graph.planner import Options, plan_net
+from kreg.runtime.pipeline import Pipeline
+from kreg.runtime.session import Session
+
+pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
+STRICT = "-DCMAKE_C_FLAGS=-std=c99 -Wall -Wextra -pedantic -Werror -Wno-format-truncation"
+
+
+def build(source):
+    for command in (["-B", "build", STRICT, "-DCMAKE_BUILD_TYPE=Debug"], ["--build", "build"]):
+        done = subprocess.run(["cmake", *command], cwd=source, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return source
+
+
+def execute(program, *args, status=0, runtime="Intel"):
+    """The system's loader may not read OCL_ICD_FILENAMES, by which kreg finds Intel's runtime."""
+    listed = os.environ.get("OCL_ICD_FILENAMES", "").split(":")
+    vendors = {"OCL_ICD_VENDORS": path for path in listed if "libintelocl" in path and runtime == "Intel"}
+    done = subprocess.run([program, *map(str, args)], capture_output=True, text=True, env=os.environ | vendors)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def selftest(source, *args, **keywords):
+    return execute(source / "build/selftest", "--runs", 2, *args, **keywords)
+
+
+@pytest.fixture(scope="module")
+def small(registry, device):
+    """Packed weights, buffer reuse, and float and quantised outputs under awkward names."""
+    rng, graph = np.random.default_rng(0), Builder(registry)
+    x = graph.call(
+        "Quantize", input=graph.input('x "*/??/\\é', (1, 5, 5, 3), "float32"), output_quant=Quant((0.02,), (0,))
+    )
+    w = graph.constant(rng.integers(-99, 99, (3, 3, 3, 8)).astype(np.int8), quant=Quant((0.004,), (0,)))
+    y = graph.call("Conv2D", input=x, filter=w, padding="SAME", output_quant=Quant((0.05,), (-3,)))
+    net = graph.finish({"steps": y, "real": graph.call("Dequantize", input=y)})
+    schedule = plan_net(subject.DeviceSelector(registry, device), net, Options(alignment=subject.ALIGNMENT)).schedule
+    inputs = {name: rng.normal(size=(1, 5, 5, 3)).astype(np.float32) for name in schedule.inputs}
+    return subject.Subject(schedule, inputs, Pipeline(Session.open(device), schedule)(inputs), {"steps": 0, "real": 0})
+
+
+@pytest.fixture(scope="module")
+def built(small, device, tmp_path_factory):
+    source = tmp_path_factory.mktemp("export") / "with space"
+    folder.write(source, folder.render(small, device, "net"))
+    return build(source)
+
+
+@pytest.fixture
+def data(built, tmp_path):
+    return shutil.copytree(built / "data", tmp_path / "data")
+
+
+def test_a_model_builds_and_passes_its_self_test(kreg_cli, tmp_path):
+    from kreg.cases.models import DEFAULT_PACK
+
+    report = kreg_cli("export", DEFAULT_PACK, "-o", "out", "--json").json
+    printed = selftest(build(tmp_path / "out"))
+    assert printed.count(" us  ") == report["layers"] > 3 and "median" in printed and printed.endswith("PASS\n")
+
+
+def test_an_op_in_half_precision_for_a_described_device(kreg_cli, built, tmp_path):
+    (tmp_path / "device.json").write_text(selftest(built, "--describe"))
+    report = kreg_cli("export", "MatMul", "-o", "out", "--precision", "fp16", "--target", "device.json", "--json").json
+    assert json.loads((tmp_path / "device.json").read_text())["name"] in report["device"]
+    assert "PASS" in selftest(build(tmp_path / "out"))
+
+
+def test_a_portable_export_runs_on_the_system_s_own_runtime(kreg_cli, tmp_path):
+    kreg_cli("export", "Relu", "-o", "out", "--target", "portable")
+    assert "exact" in selftest(build(tmp_path / "out"), runtime="system")
+
+
+def test_binaries_are_cached_and_a_damaged_cache_falls_back_to_source(built, data, tmp_path):
+    cache = tmp_path / "cache"
+    assert "3 programs compiled, 0 from" in selftest(built, "--cache", cache)
+    assert "0 programs compiled, 3 from" in selftest(built, "--cache", cache)
+    whole = cache.read_bytes()
+    for damaged in (whole[:-1], whole[:99] + bytes([whole[99] ^ 1]) + whole[100:]):
+        cache.write_bytes(damaged)
+        assert "1 programs compiled, 2 from" in selftest(built, "--cache", cache)
+    kernel = next(data.glob("kernels/*Dequantize*"))
+    kernel.write_text(kernel.read_text().replace("scale * (", "2 * scale * ("))
+    printed = selftest(built, "--cache", cache, "--data", data, status=1)
+    assert "1 programs compiled" in printed and "FAIL  real" in printed and "pass  steps: exact" in printed
+
+
+def test_set_up_errors_are_messages(built, data, tmp_path):
+    assert "PASS" in selftest(built, "--cache", tmp_path / "no/such/folder")
+    assert "name the exported data folder" in selftest(built, "--data", tmp_path, status=2)
+    assert "no OpenCL device matches" in selftest(built, "--device", "abacus", status=2)
+    assert "usage" in selftest(built, "--runs", "-1", status=2)
+    (data / "weights.bin").write_bytes((data / "weights.bin").read_bytes()[::-1])
+    assert "weights.bin: is damaged" in selftest(built, "--data", data, status=2)
+    next(data.glob("kernels/000*")).write_text("nonsense")
+    assert "does not build" in selftest(built, "--data", data, status=2)
+
+
+def test_rewrites_are_applied_to_the_binary(small, device, built, tmp_path):
+    def with_rewrite(old):
+        *others, last = small.schedule.stages
+        programs = tuple(replace(program, rewrites=((old, old),)) for program in last.plan.programs)
+        stages = (*others, replace(last, plan=replace(last.plan, programs=programs)))
+        rewriting = replace(small, schedule=replace(small.schedule, stages=stages))
+        folder.write(tmp_path / "out", folder.render(rewriting, device, "net"))
+        return build(tmp_path / "out")
+
+    assert "PASS" in selftest(with_rewrite("convert"))
+    assert 'has no "not there" to rewrite' in selftest(with_rewrite("not there"), status=2)
+
+
+def test_the_documented_program_links_the_library(small, device, tmp_path):
+    page = (folder._LIBRARY.parents[2] / "docs/export.md").read_text()
+    for language, file in (("c", "main.c"), ("cmake", "CMakeLists.txt")):
+        (tmp_path / file).write_text(page.split(f"```{language}\n")[1].split("```")[0])
+    folder.write(tmp_path / "out", folder.render(small, device, "net"))
+    printed = execute(build(tmp_path) / "build/app", tmp_path / "out/data", tmp_path / "cache")
+    assert printed == "steps: 200 values\n"
+
+
+def test_16_bit_floats_convert_as_numpy_s_do(built, tmp_path):
+    command = ["cc", "-shared", "-fPIC", f"-I{built}/include", built / "src/support.c", "-o", tmp_path / "support.so"]
+    subprocess.run(command, check=True)
+    library = ctypes.CDLL(tmp_path / "support.so")
+    library.kreg_widen.restype, library.kreg_narrow.restype = ctypes.c_float, ctypes.c_uint16
+    for code, dtype in ((1, np.float16), (2, ml_dtypes.bfloat16)):
+        with np.errstate(all="ignore"):
+            exact = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
+            halves = exact[:-1] / 2 + exact[1:] / 2
+            values = np.concatenate([halves, np.nextafter(halves, np.float32(0))[::7], [65520, 1e9, np.inf]], dtype="f")
+            narrow = np.array([library.kreg_narrow(ctypes.c_float(value), code) for value in values], np.uint16)
+            np.testing.assert_array_equal(narrow.view(dtype).astype("f"), values.astype(dtype).astype("f"))
+        np.testing.assert_array_equal([library.kreg_widen(bits, code) for bits in range(2**16)], exact)
+
+
+def test_only_an_earlier_export_s_files_are_replaced(tmp_path):
+    folder.write(tmp_path, {"a": b"1", "stale": b"2"})
+    (tmp_path / "mine").write_text("kept")
+    folder.write(tmp_path, {"a": b"3"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "export.json", "mine"]
+    with pytest.raises(KregError, match="no export wrote it"):
+        folder.write(tmp_path, {"a": b"4", "mine": b""})
+    assert (tmp_path / "mine").read_text() == "kept" and (tmp_path / "a").read_text() == "3"
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"name": 1}', '{"format": 2}', '{"format": "x"}'])
+def test_a_bad_target_is_refused(tmp_path, text):
+    (tmp_path / "device.json").write_text(text)
+    with pytest.raises(KregError, match=r"device\.json"):
+        target.read_target(str(tmp_path / "device.json"))
+
+
+def test_bad_requests_write_nothing(kreg_cli, tmp_path):
+    assert 'did you mean "Conv2D"' in kreg_cli("export", "Conv2", "-o", "out", status=2).err
+    assert "C identifier" in kreg_cli("export", "Relu", "-o", "out", "--name", "a-b", status=2).err
+    assert not (tmp_path / "out").exists()

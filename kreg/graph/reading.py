@@ -1,5 +1,6 @@
 """Turns a captured graph into a net."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from kreg.graph.net import Layer, Net
 from kreg.registry import Registry
 from kreg.store.pack import Graph, Node, Pack
 
+_log = logging.getLogger(__name__)
 _NOT_COMPUTED = "a side output that the registry's entry for its op does not compute"
 
 
@@ -78,9 +80,9 @@ def read_net(
 ) -> Net:
     """The part of a graph that computes `outputs` (default: the model's), cut off at the tensors `starts`.
 
-    Where the model begins with tensors that cannot be captured, such as encoded audio, the first numeric ones become
-    its inputs. Raises Unsupported, naming every op that the registry does not cover; with `partial`, such ops are
-    left out instead, and the net gains outputs and inputs in their place.
+    Where the model begins with tensors that cannot be captured, such as encoded audio, its inputs are the first
+    numeric tensors that the registry's ops read. Raises Unsupported, naming every other op that the registry does not
+    cover; with `partial`, such ops are left out instead, and the net gains outputs and inputs in their place.
     """
     graph = source.graph
     outputs = {k: v for k, v in graph.outputs.items() if v in graph.tensors} if outputs is None else dict(outputs)
@@ -96,22 +98,31 @@ def read_net(
     named = {key: name for key, name in graph.inputs.items() if name in leaves and name not in net.constants}
     net.inputs = named | {name: name for name in sorted(leaves - net.constants.keys() - set(named.values()))}
     known, problems = set(leaves), []
+    decoded = leaves - net.constants.keys() - set(named.values()) - set(starts)
     for node in nodes:
         try:
             bound = bind_node(registry, cast(Pack, constants), node)
             if absent := [name for name in bound.inputs.values() if name not in known]:
                 raise Unsupported(f"it reads {absent[0]}, {_NOT_COMPUTED}")
         except Unsupported as error:
-            problems.append((node.op, node.name, str(error)))
+            read = [name for name in node_inputs(node) if name in known and name not in net.constants]
             known.update(node.outputs)
             net.inputs |= {name: name for name in node.outputs if name in graph.tensors}
-            net.outputs |= {name: name for name in node_inputs(node) if name in known}
+            if read and decoded.issuperset(read):
+                decoded.update(node.outputs)
+            else:
+                problems.append((node.op, node.name, str(error)))
+                net.outputs |= {name: name for name in read}
             continue
         builder.add(Layer(node.name, bound.problem, bound.inputs, bound.outputs, (node.name,)))
         known.update(bound.outputs.values())
     problems += [("output", key, f"it is {_NOT_COMPUTED}") for key, name in net.outputs.items() if name not in known]
     if problems and not partial:
         raise cannot_run(problems)
+    uses = net.uses()
+    net.inputs = {key: name for key, name in net.inputs.items() if uses[name] or name not in decoded}
+    if not partial and (cut := [name for name in net.inputs.values() if name in decoded]):
+        _log.info("the model begins by decoding a file, which kernels do not do; it runs from %s", ", ".join(cut))
     return net.pruned()
 
 

@@ -93,6 +93,9 @@ class DeviceCall:
             self._outputs.append((location, users, layout))
             taken.add(location)
         self._copies = any(users is None for _, users, _ in self._outputs)
+        # Only the last launch needs an event, for the results to carry.
+        self._leading = pipeline.executables.copy()
+        self._final = self._leading.pop().calls if self._leading and not self._leading[-1].host else []
         self._ran = False
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
@@ -115,9 +118,11 @@ class DeviceCall:
                         _fast=True, _size=size, _context=self._session.context, _queue=queue,
                     )
                 )  # fmt: skip
-            for executable in self._pipeline.executables:
-                events = [executable.enqueue()]
-            if self._copies or not self._ran or events == [None]:
+            for executable in self._leading:
+                executable.enqueue()
+            for kernel, items, local in self._final:
+                events = [cl.enqueue_nd_range_kernel(queue, kernel, items, local)]
+            if self._copies or not (self._ran and events):
                 events = [self._conclude(buffers, results)]
         for result in results:
             result.events = events.copy()

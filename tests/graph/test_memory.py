@@ -1,0 +1,68 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from kreg.graph import memory
+from kreg.graph.memory import Life, assign, largest_live_set
+from kreg.graph.planner import Options, plan_net
+from kreg.graph.reading import read_net
+
+
+def random_lives(rng, count):
+    starts = sorted(rng.randrange(count) for _ in range(count))
+    return [Life(rng.choice([0, 1, 100, 1000, 4096, 20_000]), t, t + rng.choice([0, 1, 1, 2, 9, 40])) for t in starts]
+
+
+@pytest.mark.parametrize("max_buffer", [1 << 40, 30_000])
+def test_buffers_that_live_together_never_overlap(max_buffer):
+    for seed in range(40):
+        lives = random_lives(random.Random(seed), 1 + seed * 2)
+        places, arenas = assign(lives, 128, max_buffer)
+        assert max(arenas) <= max_buffer
+        for life, place in zip(lives, places, strict=True):
+            assert place.offset % 128 == 0
+            assert place.offset + life.nbytes <= arenas[place.arena]
+        for (a, at), (b, bt) in itertools.combinations(zip(lives, places, strict=True), 2):
+            if a.first <= b.last and b.first <= a.last and at.arena == bt.arena:
+                assert at.offset + a.nbytes <= bt.offset or bt.offset + b.nbytes <= at.offset
+
+
+def test_memory_stays_near_the_largest_live_set():
+    for seed in range(30):
+        lives = random_lives(random.Random(seed), 150)
+        assert sum(assign(lives, 128, 1 << 40)[1]) <= 1.3 * largest_live_set(lives)
+
+
+def test_largest_live_set_counts_both_ends_of_a_life():
+    assert largest_live_set([Life(1, 0, 1), Life(10, 1, 2), Life(100, 2, 2), Life(5, 3, 3)]) == 110
+
+
+def test_ranges_stay_merged_when_everything_is_alive(monkeypatch):
+    """What keeps planning linear on a backward pass: each placement looks at a few ranges, not at every buffer."""
+    longest, merge = [0], memory._merge
+
+    def watched(ranges, start, end):
+        merge(ranges, start, end)
+        longest[0] = max(longest[0], len(ranges) // 2)
+
+    monkeypatch.setattr(memory, "_merge", watched)
+    assign([Life(1024, step, 2000 - step) for step in range(1000)], 128, 1 << 40)
+    assert longest[0] <= 2
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_the_default_model_reuses_its_buffers(registry, selector, digits, fuse):
+    planned = plan_net(selector, read_net(registry, digits), Options(fuse=fuse))
+    every_tensor = sum(planned.net.tensors[layer.output].size * 4 for layer in planned.layers)
+    assert planned.schedule.activation_bytes <= 1.3 * planned.schedule.largest_live_set < every_tensor
+
+
+def test_views_launch_nothing_and_constants_are_folded(selector, g):
+    x = g.input("x", (2, 6))
+    offset = g.Mul(g.Reshape(np.arange(12, dtype=np.float32), [3, 4]), 2.0)
+    y = g.ExpandDims(g.AddV2(g.Reshape(x, [3, 4]), offset), 0)
+    schedule = plan_net(selector, g.finish({"y": y}), Options(fuse=False)).schedule
+    assert [stage.problem.op for stage in schedule.stages] == ["AddV2"]
+    np.testing.assert_array_equal(*schedule.constants.values(), 2 * np.arange(12).reshape(3, 4))

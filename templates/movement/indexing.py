@@ -54,6 +54,11 @@ def gather_v2_samples(pick: Picker) -> Sample:
     return Sample({"x": x, "indices": _pick_indices(pick, x[:shared])}, {"axis": axis, "batch_dims": shared})
 
 
+def gather_row(entries: int, columns: int, lookups: int, batch: int) -> Sample:
+    """An embedding table's look-up."""
+    return Sample({"x": (entries, columns), "indices": (batch, lookups)}, {"axis": 0})
+
+
 def gather_samples(pick: Picker) -> Sample:
     return Sample({"x": pick_shape(pick, (2, 1, 3)), "indices": _pick_indices(pick)})
 

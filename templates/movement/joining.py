@@ -53,6 +53,10 @@ def concat_samples(pick: Picker) -> Sample:
     return Sample({"x": parts}, {"axis": axis})
 
 
+def concat_row(height: int, width: int, channels: int, added_channels: int, batch: int) -> Sample:
+    return Sample({"x": [(batch, height, width, count) for count in (channels, added_channels)]}, {"axis": 3})
+
+
 def pack_shape(x: Sequence[Tensor], axis: int) -> dict[str, Any]:
     one_type(*x)
     if len({part.shape for part in x}) > 1:

@@ -45,6 +45,11 @@ def pad_samples(pick: Picker) -> Sample:
     return Sample({"x": x}, {"paddings": [pick.choice(f"pad{axis}", _AMOUNTS) for axis in range(len(x))]})
 
 
+def pad_row(height: int, width: int, channels: int, before: int, after: int, batch: int) -> Sample:
+    paddings = [(0, 0), (before, after), (before, after), (0, 0)]
+    return Sample({"x": (batch, height, width, channels)}, {"paddings": paddings})
+
+
 def pad_v2_samples(pick: Picker) -> Sample:
     sample = pad_samples(pick)
     return Sample({**sample.inputs, "value": ()}, sample.attrs)

@@ -39,8 +39,11 @@ def transpose_samples(pick: Picker) -> Sample:
     return Sample({"x": tuple(shape)}, {"perm": perm})
 
 
-def transpose_row(rows: int, cols: int, batch: int) -> Sample:
-    return Sample({"x": (batch, rows, cols)}, {"perm": (0, 2, 1)})
+def transpose_row(rows: int, columns: int, batch: int, inner: int = 1) -> Sample:
+    """Swaps rows and columns, whose cells have `inner` elements."""
+    if inner != 1:
+        return Sample({"x": (batch, rows, columns, inner)}, {"perm": (0, 2, 1, 3)})
+    return Sample({"x": (batch, rows, columns)}, {"perm": (0, 2, 1)})
 
 
 def reverse_shape(x: Tensor, axis: Sequence[int]) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from kreg.core.sample import Sample
 from kreg.registry import Op, Registry
 from kreg.store.pack import Pack
 
-_ATTEMPTS = 400
+_ATTEMPTS = 120
 _LARGEST_DONOR = 1 << 20
+_LARGEST_PROBLEM = 1 << 16
 
 
 def donors(pack: Pack) -> list[str]:
@@ -50,8 +51,19 @@ def derived_case(
                 break
     if not found:
         return None
-    problem = max(found, key=lambda problem: sum(tensor.size for tensor in problem.outputs.values()))
+    problem = max(found, key=_suitability)
     return Case(problem, "derived", partial(_inputs, registry, problem, pack, sources), source=sources[0])
+
+
+def _suitability(problem: Problem) -> tuple[bool, int]:
+    """The largest that is still quick to check."""
+    size = sum(tensor.size for tensor in problem.tensors.values())
+    return (True, size) if size <= _LARGEST_PROBLEM else (False, -size)
+
+
+def derived_inputs(registry: Registry, problem: Problem, pack: Pack) -> Arrays:
+    """The inputs of the derived case with this problem."""
+    return _inputs(registry, problem, pack, donors(pack))
 
 
 def _inputs(registry: Registry, problem: Problem, pack: Pack, sources: list[str]) -> Arrays:

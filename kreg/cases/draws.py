@@ -3,70 +3,128 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kreg.cases.references import make_problem
-from kreg.core.problem import Problem, Tensor
+from kreg.core.expr import round_up
+from kreg.core.problem import Problem, Shape, Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.registry import Op, Registry
 
 T = TypeVar("T")
-_PRIMES = (2, 3, 5, 7, 11, 13, 17, 29, 37, 67, 127)
+FREE = "free"  # the level of a value that was set outright, whatever range the family gives
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 29, 37, 67, 127, 257, 1021)
 _OFFSETS = {"below": -1, "at": 0, "above": 1}
+_STRETCHES_FROM = 8  # a size with a lower limit than this is a count of axes or inputs, as likely as not
+
+
+class Pick(NamedTuple):
+    """Designs cover levels, and replays keep values."""
+
+    level: str
+    value: int | tuple[int, ...]  # a size, an option's index, or the numbers that stand in for an option
 
 
 @dataclass
 class Draw:
-    """A Picker that records its picks. A pick is (level, value): designs cover levels, and replays keep values."""
+    """A Picker that records its picks."""
 
     dtype: str
     rng: random.Random
     tiles: Sequence[int] = (4, 8, 16, 32, 64)
-    fixed: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+    fixed: Mapping[str, Pick] = field(default_factory=dict)
     allow_long: bool = True
-    picks: dict[str, tuple[str, int]] = field(default_factory=dict)
+    hints: Sequence[int] = ()  # numbers from a kernel's rules; given any, picks may leave the family's ranges
+    any_size: bool = False  # also draws sizes that are at no edge
+    wanted: Mapping[str, str] | None = None  # levels to take, and the first level for every other pick
+    picks: dict[str, Pick] = field(default_factory=dict)
+    levels: dict[str, list[str]] = field(default_factory=dict)  # what each pick could have been
+    limits: dict[str, int] = field(default_factory=dict)  # of the sizes
 
     def choice(self, name: str, options: Sequence[T]) -> T:
-        index = self.fixed[name][1] if name in self.fixed else self.rng.randrange(len(options))
-        index %= len(options)
-        self.picks[name] = (str(index), index)
+        name = self._unused(name)
+        spellings = [repr(option) for option in options]
+        firsts = [spellings.index(spelling) for spelling in spellings]
+        self.levels[name] = [str(index) for index in dict.fromkeys(firsts)]
+        value = self.fixed[name].value if name in self.fixed else self._option(name, options)
+        if isinstance(value, tuple):
+            self.picks[name] = Pick(FREE, value)
+            return value if isinstance(options[0], tuple) else value[0]  # type: ignore[return-value]
+        index = firsts[value % len(options)]
+        self.picks[name] = Pick(str(index), index)
         return options[index]
 
+    def _option(self, name: str, options: Sequence[Any]) -> int | tuple[int, ...]:
+        if self.wanted is not None:
+            return int(self.wanted.get(name, 0))
+        small = [hint for hint in self.hints if hint <= 32]
+        numbers = [option if isinstance(option, tuple) else (option,) for option in options]
+        numeric = all(type(number) is int and number > 0 for option in numbers for number in option)
+        if small and numeric and numbers[0] and self.rng.random() < 0.3:
+            hint = self.rng.choice(small)
+            return tuple(hint if self.rng.random() < 0.8 else number for number in self.rng.choice(numbers))
+        return self.rng.randrange(len(options))
+
     def size(self, name: str, most: int = 130, long: int = 0) -> int:
-        may_be_long = long and self.allow_long and all(level != "long" for level, _ in self.picks.values())
+        name = self._unused(name)
+        may_be_long = long and self.allow_long and all(pick.level != "long" for pick in self.picks.values())
+        tiles = [tile for tile in self.tiles if tile < most]
+        self.limits[name] = max(most, long)
+        self.levels[name] = ["one", "prime", *(_OFFSETS if tiles else ()), *(["long"] if may_be_long else [])]
         pick = self.fixed.get(name)
-        if not pick or (pick[1] > most and not (pick[0] == "long" and may_be_long)):
-            tiles = [tile for tile in self.tiles if tile < most]
-            level = self.rng.choice(["one", "prime", *(_OFFSETS if tiles else ()), *(["long"] if may_be_long else [])])
-            if level in _OFFSETS:
-                pick = level, self.rng.choice(tiles) + _OFFSETS[level]
-            elif level == "prime":
-                pick = level, self.rng.choice([prime for prime in _PRIMES if prime <= most] or [1])
-            else:
-                pick = level, long + self.rng.randrange(8) if level == "long" else 1
+        if pick and isinstance(pick.value, int):
+            fits = pick.value <= most or pick.level == FREE or (pick.level == "long" and may_be_long)
+        if not pick or isinstance(pick.value, tuple) or not fits:
+            pick = self._size(name, most, long, tiles)
         self.picks[name] = pick
-        return pick[1]
+        assert isinstance(pick.value, int)
+        return pick.value
+
+    def _size(self, name: str, most: int, long: int, tiles: list[int]) -> Pick:
+        rng = self.rng
+        if self.hints and self.stretches(name) and rng.random() < 0.4:
+            base = rng.choice([*self.hints, 2 ** rng.randrange(3, 13)])
+            return Pick(FREE, max(base * rng.choice([1, 1, 1, 2, 3]) + rng.choice([0, 0, 0, 1, -1]), 1))
+        if self.any_size and rng.random() < 0.4:
+            return Pick("any", rng.randint(1, most))
+        level = rng.choice(self.levels[name]) if self.wanted is None else self.wanted.get(name, "one")
+        if level in _OFFSETS:
+            # The larger of two: an edge of a large tile is mostly an edge of the small ones too.
+            return Pick(level, max(rng.choices(tiles, k=2)) + _OFFSETS[level])
+        if level == "prime":
+            return Pick(level, rng.choice([prime for prime in _PRIMES if prime <= most] or [1]))
+        if level == "long":
+            tile = rng.choice([tile for tile in self.tiles if tile <= long] or [1])
+            return Pick(level, round_up(long, tile) + rng.choice([-1, 0, 1, 3, 5]))
+        return Pick(level, 1)
+
+    def stretches(self, name: str) -> bool:
+        """Whether the pick is a size that may go past the family's range."""
+        return self.limits.get(name, 0) >= _STRETCHES_FROM
+
+    def _unused(self, name: str) -> str:
+        while name in self.picks:
+            name += "+"
+        return name
 
 
 def any_shape(pick: Picker, op: Op) -> Sample:
     """The family of ops that name none: inputs of one shape, which broadcast if the op is an `expr`."""
-    last = pick.size("last", most=1100, long=66_000)
-    outer = [pick.size(f"axis{axis}", most=5) for axis in range(pick.choice("rank", [0, 1, 2, 3]))]
-    shape = (*outer[: 1 if last > 1100 else None], last)
+    form = pick.choice("rank", [1, 2, 4, 3, 1, 2, *([0] if op.table.expr else [])])
+    shape: Shape = (pick.size("last", most=1100, long=66_000),) if form else ()
+    if form > 1:
+        shape = (*(2, 3)[: form - 2], pick.size("rows", most=2 if shape[0] > 1100 else 18), *shape)
     shapes: dict[str, Any] = dict.fromkeys(op.inputs, shape)
-    if op.table.expr and len(shapes) > 1:
-        forms = {
-            "same": shape,
-            "scalar": (),
-            "row": shape[-1:],
-            "column": (*shape[:-1], 1),
-            "alternate": tuple(extent if axis % 2 else 1 for axis, extent in enumerate(shape)),
-        }
-        names, form = list(shapes), pick.choice("broadcast", [*forms, "both"])
-        narrow = pick.choice("narrow", names)
-        shapes[narrow] = forms.get(form, forms["column"])
-        if form == "both":
-            shapes[names[names.index(narrow) - 1]] = forms["row"]
+    if op.table.expr and len(shapes) > 1 and shape:
+        odd, even = (tuple(1 if axis % 2 == n else extent for axis, extent in enumerate(shape)) for n in (0, 1))
+        row, column = shape[-1:], (*shape[:-1], 1)
+        pairs = {"same": (shape, shape), "scalar": ((), shape), "row": (row, shape), "column": (column, shape)}
+        pairs |= {"outer": (column, row), "crossed": (odd, even)}
+        kind = pick.choice("broadcast", ["same", *pairs])
+        if kind != "same":
+            names = list(shapes)
+            narrow = pick.choice("narrow", names)
+            shapes[narrow], shapes[names[names.index(narrow) - 1]] = pairs[kind]
     return Sample({name: [value] * 2 if name in op.table.lists else value for name, value in shapes.items()})
 
 

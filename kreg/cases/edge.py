@@ -1,74 +1,144 @@
-"""Edge cases for one kernel: a small design that covers pairs of its op's factors."""
+"""Edge cases for one kernel: a design of problems and configurations, each with several sets of data."""
 
 import itertools
+import math
 import random
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
 
-from kreg.cases.draws import Draw, draw_problem
-from kreg.cases.fills import FILLS, random_inputs
+import msgspec
+
+from kreg.cases.design import Budget, Designer
+from kreg.cases.explore import Explorer, Point, Recipe
+from kreg.cases.fills import SPECIAL_FILLS, fills_for, random_inputs
 from kreg.core.case import Case
 from kreg.core.device import Device
-from kreg.core.digest import seed_of
-from kreg.core.dtypes import FLOATS, PRECISIONS
-from kreg.core.errors import KregError
-from kreg.core.problem import Problem
-from kreg.frameworks.oracle import Refused
+from kreg.core.digest import digest, seed_of
+from kreg.core.dtypes import FLOATS
+from kreg.core.files import TEMPLATES
+from kreg.core.problem import Config
 from kreg.registry import Kernel, Registry
+from kreg.store.blobs import BlobCache
 
-_ATTEMPTS = 600
-_POOL = 48
-_PROBLEMS = 8  # for a kernel that is built anew for each
-_PROBLEMS_SHARING_A_BINARY = 16
-
-
-def edge_cases(
-    registry: Registry, kernel: Kernel, device: Device, precision: str = "fp32", seed: int = 0
-) -> list[Case]:
-    wanted = _PROBLEMS_SHARING_A_BINARY if kernel.kind == "raw" else _PROBLEMS
-    others = itertools.cycle(list(FILLS)[1:])
-    return [
-        Case(problem, "edge", partial(random_inputs, registry, problem, fill, seed), fill=fill)
-        for problem in _cover(_candidates(registry, kernel, device, precision, seed), wanted)
-        for fill in ("normal", next(others), next(others))
-    ]
+_CHEAP = 1 << 15  # a costlier problem gets fewer sets of data
+# There are hundreds of built-in kernels, and few of a user's own, which are also the likeliest to be wrong.
+BUDGETS = {
+    "quick": Budget(pool=24, builds=(2, 2), shared=4, large=()),
+    "expr": Budget(pool=40, builds=(3, 5), shared=9),
+    "built-in": Budget(pool=80, builds=(5, 9), shared=12, side_builds=1),
+    "own": Budget(300, (12, 32), shared=72, large=(1 << 16, 1 << 20), side_builds=4, fills=2, thorough=True),
+    "full": Budget(1000, (256, 256), 768, (1 << 16, 1 << 20, 1 << 24), 4, fills=3, thorough=True, product=True),
+    "winner": Budget(pool=32, builds=(2, 2), shared=24, large=()),
+    "small": Budget(pool=100, builds=(3, 3), large=(), fills=0, most_work=12_000),
+    "own small": Budget(pool=200, builds=(6, 12), large=(), fills=0, thorough=True, most_work=12_000),
+}
 
 
-def _candidates(registry: Registry, kernel: Kernel, device: Device, precision: str, seed: int) -> dict[Problem, Draw]:
+def is_built_in(kernel: Kernel) -> bool:
+    return kernel.path.is_relative_to(TEMPLATES)
+
+
+def budget_for(registry: Registry, kernel: Kernel, level: str) -> Budget:
+    """`level` is "quick", "default", "full", "winner" or "small"."""
+    if level == "small":
+        return BUDGETS["small" if is_built_in(kernel) else "own small"]
+    if level != "default":
+        return BUDGETS[level]
     op = registry.op(kernel.op, kernel.table.quantized)
-    dtypes = [dtype for dtype in kernel.dtypes if dtype == PRECISIONS[precision] or dtype not in FLOATS]
-    values = {value for values in kernel.tunables.values() for value in values if isinstance(value, int) and value > 3}
-    tiles = sorted(values | {4, 8, 16, 32})
-    rng = random.Random(seed_of(str(kernel), seed))
-    pool: dict[Problem, Draw] = {}
-    for _ in range(_ATTEMPTS if dtypes else 0):
-        # Varying a draw that the kernel took finds more of them than starting afresh.
-        parent = rng.choice(list(pool.values())).picks if pool and rng.random() < 0.6 else {}
-        draw = Draw("", rng, tiles, {name: pick for name, pick in parent.items() if rng.random() < 0.6})
-        draw.dtype = dtypes[0] if rng.random() < 0.6 else rng.choice(dtypes)
-        draw.picks["dtype"] = (draw.dtype, 0)
-        try:
-            problem = draw_problem(registry, op, draw, precision == "tf32")
-        except KregError as error:
-            if isinstance(error, Refused) or str(error).startswith(op.name):
-                continue
-            raise
-        if all(tensor.size for tensor in problem.tensors.values()) and not registry.refusal(kernel, problem, device):
-            pool[problem] = draw
-            if len(pool) == _POOL:
-                break
-    return pool
+    if not is_built_in(kernel):
+        # Every value of every tunable is run, however long its list.
+        longest = min(max(map(len, kernel.tunables.values()), default=0), 128)
+        return replace(BUDGETS["own"], builds=(12, max(32, longest + 8)))
+    if op.table.expr:
+        return BUDGETS["expr"] if len(op.inputs) > 1 else replace(BUDGETS["expr"], builds=(2, 3))
+    return replace(BUDGETS["built-in"], side_builds=2) if op.table.error.products else BUDGETS["built-in"]
 
 
-def _cover(pool: dict[Problem, Draw], wanted: int) -> list[Problem]:
-    """Greedily takes the problems that add the most levels, then the most pairs of levels."""
-    levels = {problem: {(name, pick[0]) for name, pick in draw.picks.items()} for problem, draw in pool.items()}
-    pairs = {problem: set(itertools.combinations(sorted(found), 2)) for problem, found in levels.items()}
-    chosen: list[Problem] = []
-    while levels and len(chosen) < wanted:
-        best = max(levels, key=lambda problem: (len(levels[problem]), len(pairs[problem])))
-        chosen.append(best)
-        covered_levels, covered_pairs = levels.pop(best), pairs.pop(best)
-        for problem in levels:
-            levels[problem] -= covered_levels
-            pairs[problem] -= covered_pairs
-    return chosen
+@cache
+def _python_in(folder: Path) -> str:
+    return digest([path.read_bytes() for path in sorted(folder.glob("*.py"))])
+
+
+class Edges:
+    """One kernel's edge cases. With `pinned`, all are for that configuration."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        kernel: Kernel,
+        device: Device,
+        precision: str = "fp32",
+        seed: int = 0,
+        level: str = "default",
+        pinned: Config | None = None,
+    ) -> None:
+        self.registry, self.kernel, self.seed = registry, kernel, seed
+        self.budget = budget_for(registry, kernel, level)
+        rng = random.Random(seed_of(str(kernel), seed, pinned))
+        self.explorer = Explorer(registry, kernel, device, precision, rng, pinned, self.budget.thorough)
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """Designing takes longer than running, so designs are cached by all that they could depend on."""
+        explorer, op = self.explorer, self.explorer.op
+        folders = {Path(__file__).parent, TEMPLATES / "lib", *(h.path.parent for h in (op.shape, op.samples) if h)}
+        code = sorted(map(_python_in, folders)), self.kernel.path.read_bytes()
+        entry = str(self.kernel), self.kernel.table, self.kernel.tunables, op.table
+        key = digest(
+            "design", code, entry, explorer.device, explorer.precision, explorer.pinned, self.seed, self.budget
+        )
+        blobs = BlobCache("sources")
+        if stored := blobs.get(key):
+            points = [explorer.replay(recipe) for recipe in msgspec.json.decode(stored, type=list[Recipe])]
+            if all(points):
+                return [point for point in points if point]
+        designed = Designer(explorer, self.budget).design()
+        blobs.put(key, msgspec.json.encode([point.recipe for point in designed]))
+        return designed
+
+    def cases(self, strict: bool = False) -> list[tuple[Case, Config]]:
+        """Cases of one problem are adjacent."""
+        if not self.points:
+            return []
+        # Data shows its faults best where there are many outputs, each of several terms.
+        ranked = sorted(self.points, key=self._showiness, reverse=True)
+        showcases = ranked[: 3 if self.budget.thorough else 1] if self.budget.fills else []
+        found, turn = [], itertools.count()
+        for point in self.points:
+            fills = fills_for(self.registry, point.problem)
+            count = self.budget.fills if point.cost <= _CHEAP * (8 if self.budget.thorough else 1) else 0
+            if point not in showcases:
+                fills = [fills[0], *(fills[1 + next(turn) % (len(fills) - 1)] for _ in range(count))]
+            if strict and point.cost <= _CHEAP and any(t.dtype in FLOATS for t in point.problem.inputs.values()):
+                fills += SPECIAL_FILLS
+            found += [self.case(point, fill) for fill in fills]
+        empties = {point.key: point for base in ranked[:3] for point in self._empties(base)} if strict else {}
+        return found + [self.case(point, "normal") for point in empties.values()]
+
+    def _showiness(self, point: Point) -> tuple[object, ...]:
+        main = point.draw.dtype == self.explorer.dtypes[0] and not point.epilogue
+        reach = math.log2(min(point.output_size, 256)) + 2 * math.log2(min(point.terms, 8))
+        return main, point.cost <= _CHEAP, reach, -point.cost
+
+    def _empties(self, base: Point) -> Iterator[Point]:
+        for name in base.recipe.picks:
+            point = self.explorer.changed(base, {name: 0}) if name in base.draw.limits else None
+            if point and not all(tensor.size for tensor in point.problem.tensors.values()):
+                yield point
+
+    def case(self, point: Point, fill: str) -> tuple[Case, Config]:
+        return point_case(self.registry, self.kernel, point, fill, self.seed), point.config
+
+
+def point_case(registry: Registry, kernel: Kernel, point: Point, fill: str, seed: int) -> Case:
+    inputs = partial(random_inputs, registry, point.problem, fill, seed)
+    several = any(len(values) > 1 for values in kernel.tunables.values())
+    variant = digest(point.config, length=4) if several else ""
+    return Case(point.problem, "edge", inputs, fill=fill, seed=seed, variant=variant)
+
+
+def edge_cases(registry: Registry, kernel: Kernel, device: Device, precision: str = "fp32") -> list[Case]:
+    """A few cases that the kernel accepts."""
+    return [case for case, _ in Edges(registry, kernel, device, precision, level="quick").cases()]

@@ -11,6 +11,7 @@ from kreg.core.dtypes import FLOATS, numpy_dtype
 from kreg.core.errors import KregError
 from kreg.core.problem import Problem, Quant, Tensor
 from kreg.frameworks import oracle
+from kreg.frameworks.process import has_tensorflow
 from kreg.registry import Op, Registry
 
 
@@ -68,6 +69,11 @@ def name_outputs(op: Op, problem: Problem, result: Any, where: str) -> Arrays:
             found = np.shape(named[name]) if name in named else "nothing"
             raise KregError(f"{where}: gives {found} for {name}, whose shape is {tensor.shape}")
     return {name: np.asarray(named[name]) for name in problem.outputs}
+
+
+def can_compute(op: Op) -> bool:
+    """Whether `reference` has anything to ask."""
+    return bool(op.ref) or has_tensorflow()
 
 
 def reference(registry: Registry, problem: Problem, arrays: Arrays) -> Arrays:

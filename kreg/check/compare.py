@@ -1,57 +1,155 @@
 """Holds an output to its expected values, and says what is wrong with it."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 
-from kreg.check.expected import Expected, Tolerance
+from kreg.check.workload import Expected, Noise, Tolerance
 from kreg.core.case import Array
-from kreg.core.dtypes import DTYPES
+from kreg.core.dtypes import DTYPES, DType
+from kreg.core.trial import ErrorMap
 
 _CHUNK = 1 << 15  # elements; the temporaries stay in cache
+_MAP_CELLS = 32
+_LOW_BITS = (1 << 13) - 1  # those of a float32 that a 10-bit mantissa lacks
+
+
+@dataclass(frozen=True)
+class Verdict:
+    used: float  # the largest share of an allowance that was used: above 1 is wrong
+    message: str = ""
+    wrong: Array | None = None  # marks the elements to blame, in the output's shape
+
+
+def judge(name: str, actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
+    actual = actual.reshape(-1)
+    with np.errstate(all="ignore"):
+        used = max((float(shares.max()) for shares in _chunks(actual, expected, tolerance)), default=0.0)
+        noise = None if tolerance.overridden else expected.noise
+        if used > 1:
+            shares = shares_used(actual, expected, tolerance)
+            kind = "too few bits" if _only_low_bits_differ(actual, expected, shares) else "wrong values"
+            message = describe(name, actual, expected, shares, kind)
+            return Verdict(used, message, (shares > 1).reshape(expected.value.shape))
+        return _judge_noise(name, actual, expected, noise, tolerance, used) if noise else Verdict(used)
 
 
 def shares_used(actual: Array, expected: Expected, tolerance: Tolerance) -> Array:
     """Each element's error as a share of its allowance: above 1 is wrong."""
-    actual, value = actual.reshape(-1), expected.value.reshape(-1)
-    dtype = DTYPES[actual.dtype.name]
-    overridden = tolerance.rtol is not None or tolerance.atol is not None
-    if not dtype.is_float and not overridden:
-        return np.where(actual == value, np.float32(0), np.float32(np.inf))
+    with np.errstate(all="ignore"):
+        parts = [shares.astype(np.float32) for shares in _chunks(actual.reshape(-1), expected, tolerance)]
+    return np.concatenate(parts) if parts else np.zeros(0, np.float32)
+
+
+def _chunks(actual: Array, expected: Expected, tolerance: Tolerance) -> Iterator[Array]:
+    value, dtype = expected.value.reshape(-1), DTYPES[actual.dtype.name]
     error = None if expected.error is None else expected.error.reshape(-1)
     factor = min(tolerance.factor, expected.max_factor)
-    relative = 2 * dtype.roundoff
-    absolute = expected.floor + (dtype.smallest_normal if dtype.name == "float16" else 0)
-    if overridden:
+    # One rounding of the result either way, and one of the expected value if that is held in float32.
+    relative = 2 * dtype.roundoff + (DTYPES["float32"].roundoff if value.dtype == np.float32 else 0)
+    absolute = factor * expected.floor + (dtype.smallest_normal if dtype.name == "float16" else 0)
+    if tolerance.overridden:
         error, relative, absolute = None, tolerance.rtol or 0.0, tolerance.atol or 0.0
     elif tolerance.normwise and error is not None:
-        absolute += factor * float(np.max(error, where=np.isfinite(error), initial=0))
-        error = None
-    shares = np.empty(actual.size, np.float32)
-    with np.errstate(all="ignore"):
-        for start in range(0, actual.size, _CHUNK):
-            part = slice(start, start + _CHUNK)
-            got, want = actual[part].astype(np.float64), value[part]
-            allowance = np.abs(want) * relative + absolute
-            if error is not None:
-                allowance += factor * error[part]
-            share = np.abs(got - want) / allowance
-            if not np.isfinite(share.sum()):
-                overflows = np.isinf(got) & (np.abs(want) + allowance >= dtype.largest) & (got * want > 0)
-                agree = (got == want) | (np.isnan(got) & np.isnan(want)) | overflows
-                share = np.where(agree, 0, np.where(np.isnan(share), np.inf, share))
-            shares[part] = share
-    return shares
+        absolute += factor * (expected.norm or float(error.max(where=np.isfinite(error), initial=0)))
+    for start in range(0, actual.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        got, want = actual[part], value[part]
+        if not (dtype.is_float or tolerance.overridden):
+            yield np.where(got == want, np.float32(0), np.float32(np.inf))
+            continue
+        want = want if dtype.is_float else want.astype(np.float64)
+        got = got.astype(want.dtype, copy=False)
+        if error is None and np.array_equal(got, want):
+            yield np.zeros(got.size, np.float32)
+            continue
+        allowance = np.abs(want)
+        allowance *= relative
+        allowance += absolute
+        if error is not None:
+            allowance += error[part] if factor == 1 else factor * error[part]
+        if expected.exact and not tolerance.overridden:
+            allowance[want.astype(actual.dtype) == want] = absolute
+        shares = np.abs(got - want)
+        shares /= allowance
+        if not math.isfinite(shares.max()):
+            shares[np.isnan(shares)] = np.inf
+            shares[_agree(got, want, allowance, dtype, expected.special, tolerance)] = 0
+        yield shares
 
 
-def describe(name: str, actual: Array, expected: Expected, shares: Array) -> str:
-    shape = expected.value.shape
-    wrong, worst = (shares > 1).reshape(shape), int(shares.argmax())
-    where = [int(index) for index in np.unravel_index(worst, shape)]
-    message = (
-        f"wrong values: {int(wrong.sum())} of {wrong.size} elements of {name} differ; the worst is {name}{where}: "
-        f"expected {float(expected.value.flat[worst]):.9g}, got {float(actual.flat[worst]):.9g}"
-    )
-    if np.isfinite(shares[worst]):
+def _agree(got: Array, want: Array, allowance: Array, dtype: DType, special: bool, tolerance: Tolerance) -> Array:
+    """The elements that are right although their difference is no finite share of anything."""
+    overflows = np.isinf(got) & (np.abs(want) + allowance >= dtype.largest) & (got * want > 0)
+    agree = (got == want) | (np.isnan(got) & np.isnan(want)) | overflows
+    if special and tolerance.normwise:
+        return agree | ~np.isfinite(got)
+    return agree | (np.isnan(got) & np.isinf(want)) if special and tolerance.inf_to_nan else agree
+
+
+def _judge_noise(
+    name: str, actual: Array, expected: Expected, noise: Noise, tolerance: Tolerance, used: float
+) -> Verdict:
+    """Finds the loss of precision that each element's own allowance is too wide to show."""
+    got, want = actual[:: noise.stride], expected.value.reshape(-1)[:: noise.stride]
+    errors = np.abs(got.astype(np.float64) - want)
+    errors[~np.isfinite(errors)] = 0
+    dtype = DTYPES[actual.dtype.name]
+    scale = noise.normwise_scale if tolerance.normwise else noise.scale
+    flushed = tolerance.factor * expected.floor + dtype.smallest_normal
+    limit = noise.rounding + min(tolerance.factor, noise.max_factor) * noise.share * scale + flushed
+    rms = math.sqrt(float(np.square(errors).sum()) / max(errors.size, 1))
+    if rms > limit:
+        cause = f"the root mean square error of {name} is {rms:.3g}, {rms / limit:.3g} times what rounding explains"
+    elif noise.max_factor == 1 and _ends_in_zeros(got, noise.solid & (errors > 2.0**-16 * np.abs(want) + flushed)):
+        cause = f"every element of {name} has 10 bits of mantissa or fewer"
+    else:
+        return Verdict(max(used, rms / limit))
+    shares = np.nan_to_num(np.abs(actual.astype(np.float64) - expected.value.reshape(-1)), posinf=0)
+    wrong = (shares > min(limit, rms / 2)).reshape(expected.value.shape)
+    worst = _element(name, actual, expected, int(shares.argmax()))
+    message = f"too few bits, or a term lost: {cause}; {wrong.sum()} of {wrong.size} elements differ; {worst}"
+    return Verdict(max(rms / limit, math.nextafter(1, 2)), f"{message}; {clusters(wrong)}", wrong)
+
+
+def _ends_in_zeros(got: Array, telling: Array) -> bool:
+    """Whether the values were cut to 10 bits. A few that merely happen to be round are not enough."""
+    if got.dtype != np.float32 or (got.view(np.uint32) & _LOW_BITS).any():
+        return False
+    return np.unique(got[telling & (got != 0)]).size >= 3
+
+
+def _only_low_bits_differ(actual: Array, expected: Expected, shares: Array) -> bool:
+    """Whether many elements are wrong, each by less than a percent of the usual size."""
+    wrong = np.flatnonzero(shares > 1)[:_CHUNK]
+    if actual.dtype != np.float32 or wrong.size < np.count_nonzero(expected.value) / 4:
+        return False
+    want = expected.value.reshape(-1)[wrong]
+    return bool((np.abs(actual[wrong] - want) <= 0.004 * (np.abs(want) + np.abs(want).mean())).all())
+
+
+def _element(name: str, actual: Array, expected: Expected, index: int) -> str:
+    where = [int(coordinate) for coordinate in np.unravel_index(index, expected.value.shape)]
+    want, got = expected.value.flat[index], actual.flat[index]
+    if expected.value.dtype.kind != "f":
+        return f"the worst is {name}{where}: expected {want}, got {got}"
+    return f"the worst is {name}{where}: expected {float(want):.9g}, got {float(got):.9g}"
+
+
+def describe(name: str, actual: Array, expected: Expected, shares: Array, kind: str = "wrong values") -> str:
+    wrong, worst = (shares > 1).reshape(expected.value.shape), int(shares.argmax())
+    if kind != "wrong values":
+        kind = f"wrong values, with {kind} of precision"
+    message = f"{kind}: {int(wrong.sum())} of {wrong.size} elements of {name} differ; "
+    message += _element(name, actual, expected, worst)
+    if expected.exact:
+        message += " (this op is exact)"
+    elif np.isfinite(shares[worst]):
         message += f" ({shares[worst]:.3g} times the allowance)"
+    if actual.dtype.kind == "f" and (stray := int((wrong.reshape(-1) & ~np.isfinite(actual.reshape(-1))).sum())):
+        message += f"; {stray} are NaN or infinite, from an overflow or from reading memory out of bounds or unwritten"
     return f"{message}; {clusters(wrong)}"
 
 
@@ -60,8 +158,19 @@ def clusters(wrong: Array) -> str:
     notes = []
     for axis, extent in enumerate(wrong.shape):
         hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
-        if hit.size <= min(4, extent - 1):
+        if 0 < hit.size <= min(4, extent - 1):
             notes.append(f"axis {axis} at {', '.join(map(str, hit))} of {extent}")
         elif hit.size and hit[-1] - hit[0] < 0.75 * extent - 1:
             notes.append(f"axis {axis} in {hit[0]}..{hit[-1]} of {extent}")
     return f"they cluster on {' and '.join(notes)}" if notes else "they are spread throughout"
+
+
+def error_map(name: str, wrong: Array) -> ErrorMap:
+    shares = wrong.reshape(-1, wrong.shape[-1] if wrong.ndim else 1)
+    for axis in (1, 0):
+        extent = shares.shape[axis]
+        starts = np.linspace(0, extent, min(extent, _MAP_CELLS), endpoint=False).astype(int)
+        widths = np.expand_dims(np.diff([*starts, extent]), 1 - axis)
+        shares = np.add.reduceat(shares, starts, axis, np.float32) / widths
+    # Rounded up, so that one wrong element in a large block still shows.
+    return ErrorMap(name, wrong.shape, tuple(map(tuple, (np.ceil(shares * 1000) / 1000).clip(0, 1).tolist())))

@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
+from kreg.cases.binaries import binaries_of
 from kreg.check import verify
-from kreg.check.verify import Job
+from kreg.check.verify import CannotSave, Job
 from kreg.core.device import Device
 from kreg.core.errors import BuildError, KregError
 from kreg.core.process import Child, Died, TimedOut
@@ -19,6 +21,7 @@ DEFAULT_TIMEOUT = 10.0
 _BUILD_LIMIT = 300.0  # seconds; only a stuck compiler takes this long
 # Checks need no BLAS threads, and idle ones spin.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+_HINT = "\nA read or write far out of bounds does this, and so does a very large private array."
 
 
 class Cancelled(Exception):
@@ -43,6 +46,12 @@ class Runner(Protocol):
         """Makes the jobs under way raise Cancelled. The runner stays usable."""
 
     def close(self) -> None: ...
+
+
+class Turns(Protocol):
+    def shared(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def alone(self) -> contextlib.AbstractContextManager[None]: ...
 
 
 class _Turns:
@@ -85,9 +94,13 @@ def default_slots(device: Device) -> int:
 
 
 class LocalRunner:
-    def __init__(self, device: Device, timeout: float = DEFAULT_TIMEOUT, slots: int | None = None) -> None:
+    def __init__(
+        self, device: Device, timeout: float = DEFAULT_TIMEOUT, slots: int | None = None, turns: Turns | None = None
+    ) -> None:
         self.device, self.timeout, self.slots = device, timeout, slots or default_slots(device)
-        self._turns = _Turns()
+        self._turns = turns or _Turns()
+        self._wrapper: Sequence[str] = ()  # a command that workers run under
+        self._built: WeakKeyDictionary[Child, object] = WeakKeyDictionary()  # what each worker built last
         self._lock = threading.Lock()
         self._idle: list[Child] = []
         self._busy: set[Child] = set()
@@ -124,11 +137,14 @@ class LocalRunner:
         return self._turns.shared() if self.device.kind == "cpu" else contextlib.nullcontext()
 
     def _verify(self, worker: Child, job: Job, keep_binary: bool) -> Trial:
-        with self._host_work():
-            try:
-                compiled = worker.call(verify.build, job.plan, limit=_BUILD_LIMIT)
-            except (Died, TimedOut) as error:
-                raise BuildError(f"the compiler failed: {error}") from None
+        compiled, binaries = 0, binaries_of(job.plan)
+        if self._built.pop(worker, None) != binaries:
+            with self._host_work():
+                try:
+                    compiled = worker.call(verify.build, job.plan, limit=_BUILD_LIMIT)
+                except (Died, TimedOut) as error:
+                    raise BuildError(f"the compiler failed: {error}") from None
+        self._built[worker] = binaries
         with self._turns.shared():
             trial = worker.call(verify.verify, job, self.timeout, keep_binary, limit=_BUILD_LIMIT)
         return replace(trial, compiled=compiled)
@@ -144,9 +160,12 @@ class LocalRunner:
         except TimedOut as error:
             trials = [Trial("timeout", f"timeout: {error}; does it hang?")]
         except Died as error:
-            trials = [Trial("crash", f"crash: {error}")]
+            trials = [Trial("crash", f"crash: {error}{_HINT if 'SIGSEGV' in str(error) else ''}")]
         except RuntimeError as error:
             trials = [Trial("crash", f"crash: {str(error).strip().splitlines()[-1]}")]
+        except CannotSave:
+            self._give_back(worker, keep=False)
+            raise
         except KregError as error:
             trials = [Trial("skip", str(error))]
         # A kernel that went wrong may have damaged its process in ways that no check saw.
@@ -158,16 +177,19 @@ class LocalRunner:
             if self._closed:
                 raise Cancelled
             fresh = not self._idle
-            worker = Child(_ENVIRONMENT) if fresh else self._idle.pop()
+            worker = Child(_ENVIRONMENT, self._wrapper) if fresh else self._idle.pop()
             self._busy.add(worker)
         if fresh:
             try:
-                with self._host_work():
-                    worker.call(verify.start, self.device, limit=_BUILD_LIMIT)
+                with self._turns.shared():  # opening a context stalls a GPU
+                    self._open(worker)
             except (KregError, RuntimeError) as error:
                 self._give_back(worker, keep=False)
                 raise KregError(f"a worker could not open {self.device}: {error}") from None
         return worker
+
+    def _open(self, worker: Child) -> None:
+        worker.call(verify.start, self.device, limit=_BUILD_LIMIT)
 
     def _give_back(self, worker: Child, keep: bool) -> None:
         with self._lock:

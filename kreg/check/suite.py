@@ -1,139 +1,35 @@
-"""Builds and runs the generated tests."""
+"""Decides which tests each kernel gets, and runs them."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-from kreg.cases.edge import edge_cases
+from kreg.cases.edge import Edges, is_built_in
+from kreg.cases.explore import conjuncts
+from kreg.cases.references import can_compute
 from kreg.cases.supply import Supply
-from kreg.check.expected import Tolerance, prepare
-from kreg.check.runner import Runner
+from kreg.check.fuzz import Fuzzer, drawn_test
+from kreg.check.runner import DEFAULT_TIMEOUT, Runner
+from kreg.check.sanitize import Sanitizer
 from kreg.check.settings import Checks
-from kreg.check.verify import Job
+from kreg.check.tester import Result, Test, Tester
 from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.dtypes import FLOATS, PRECISIONS
-from kreg.core.errors import KregError
-from kreg.core.plan import Plan
+from kreg.core.errors import KregError, Unsupported
+from kreg.core.expr import FUNCTIONS
 from kreg.core.problem import Config
-from kreg.core.shared import Shared
-from kreg.core.trial import Trial
-from kreg.registry import Kernel, Registry
+from kreg.core.trial import Status, Trial
+from kreg.registry import Kernel, Op
 from kreg.tune.selection import Selector
 
-
-@dataclass(frozen=True)
-class Test:
-    """One kernel on one case. A test without a case, or without a kernel, carries its verdict already."""
-
-    __test__ = False  # not a pytest class
-
-    op: str
-    kernel: Kernel | None
-    case: Case | None
-    config: Config | None = None  # None: the best known one
-    verdict: Trial | None = None
-    draw: str | None = None  # spells a fuzzed case for --draw
-    sanitize: bool = False  # runs under Oclgrind
-
-
-@dataclass(frozen=True)
-class Result:
-    test: Test
-    trial: Trial
-    config: Config | None = None
-    plan: Plan | None = None
-
-
-def collect(
-    supply: Supply, device: Device, ops: Sequence[str], pattern: str = "*", edges: bool = True, seed: int = 0
-) -> list[Test]:
-    """Every test of the matching kernels."""
-    tests: list[Test] = []
-    for op in ops:
-        kernels = supply.registry.kernels(op, pattern)
-        if not kernels and pattern == "*":
-            tests.append(Test(op, None, None, verdict=Trial("fail", f"{op} has no kernel; add [kernel.{op}.NAME]")))
-        for kernel in kernels:
-            tests += _kernel_tests(supply, device, kernel, edges, seed)
-    return tests
-
-
-def _kernel_tests(supply: Supply, device: Device, kernel: Kernel, edges: bool, seed: int) -> list[Test]:
-    registry = supply.registry
-    if cause := _ruled_out(kernel, device, supply.precision):
-        return [Test(kernel.op, kernel, None, verdict=Trial("skip", cause))]
-    cases = supply.cases(kernel.op, lambda problem: not registry.refusal(kernel, problem, device))
-    if edges:
-        cases = cases + edge_cases(registry, kernel, device, supply.precision, seed)
-    if cases:
-        return [Test(kernel.op, kernel, case) for case in cases]
-    if not edges:
-        return [Test(kernel.op, kernel, None, verdict=Trial("skip", "it applies to none of these cases"))]
-    cause = "no case: no captured, derived or generated problem meets its `when` and `require` rules"
-    return [Test(kernel.op, kernel, None, verdict=Trial("fail", cause))]
-
-
-def _ruled_out(kernel: Kernel, device: Device, precision: str) -> str | None:
-    """Why no problem at all can use the kernel in this run."""
-    if all(dtype in FLOATS and dtype != PRECISIONS[precision] for dtype in kernel.dtypes):
-        return f"it takes {', '.join(kernel.dtypes)}; choose that with --precision"
-    facts = {"device": device, "precision": precision}
-    unmet = (rule for rule in kernel.when if rule.names and rule.names <= facts.keys() and not rule(facts))
-    return next((f"it needs {rule}" for rule in unmet), None)
-
-
-class Tester:
-    def __init__(
-        self,
-        registry: Registry,
-        runner: Runner,
-        selector: Selector,
-        rtol: float | None = None,
-        atol: float | None = None,
-    ) -> None:
-        self.registry, self.runner, self.selector = registry, runner, selector
-        self._override = rtol, atol
-        self._fatal: dict[Kernel, str] = {}  # kernels that crashed or hung, which would do so again at great cost
-
-    def run(self, test: Test) -> Result:
-        if test.verdict:
-            return Result(test, test.verdict)
-        assert test.kernel and test.case
-        if test.kernel in self._fatal:
-            return Result(test, Trial("skip", f"not run after this kernel's {self._fatal[test.kernel]}"))
-        problem = test.case.problem
-        try:
-            choice = self.selector.choose(problem, test.kernel, test.config)
-        except KregError as error:
-            return Result(test, Trial("build-error", f"build error: {error}"))
-        tolerance = Tolerance.of(self.registry.op_of(problem), test.kernel, *self._override)
-        trial = self.runner.check(Job(choice.plan, Shared(prepare(self.registry, test.case)), tolerance))
-        if trial.status in ("crash", "timeout"):
-            self._fatal[test.kernel] = trial.status
-        return Result(test, trial, choice.config, choice.plan)
-
-    def run_all(self, tests: Sequence[Test]) -> Iterator[Result]:
-        """Results in the tests' order. Cases of one problem go to one worker, which then builds it once."""
-        groups: list[list[Test]] = []
-        for test in tests:
-            last = groups[-1][-1] if groups else None
-            same = last and last.kernel is test.kernel and last.case and test.case
-            if same and last.case.problem == test.case.problem:  # type: ignore[union-attr]
-                groups[-1].append(test)
-            else:
-                groups.append([test])
-        pool = ThreadPoolExecutor(self.runner.slots)
-        try:
-            for results in pool.map(lambda group: [self.run(test) for test in group], groups):
-                yield from results
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            self.runner.cancel()
+__all__ = ["Result", "Suite", "Test", "Tester"]
 
 
 class Suite:
+    """`save_to` names a folder for a test's raw outputs."""
+
     def __init__(
         self,
         supply: Supply,
@@ -143,10 +39,111 @@ class Suite:
         save_to: Callable[[Test], Path | None] = lambda test: None,
     ) -> None:
         self.supply, self.runner, self.selector, self.checks = supply, runner, selector, checks
+        self.registry, self.device, self._save_to = supply.registry, runner.device, save_to
 
     def collect(self, ops: Sequence[str], pattern: str = "*", edges: bool = True) -> list[Test]:
-        return collect(self.supply, self.runner.device, ops, pattern, edges, self.checks.seed)
+        """Every test of the matching kernels. Without `edges`, only those of the model's or table's own problems."""
+        tests: list[Test] = []
+        for op in ops:
+            kernels = self.registry.kernels(op, pattern)
+            if not kernels and pattern == "*":
+                tests.append(Test(op, None, None, verdict=Trial("fail", f"{op} has no kernel; add [kernel.{op}.NAME]")))
+            for kernel in kernels:
+                tests += self._kernel_tests(kernel, edges)
+        return tests
 
     def run(self, tests: Sequence[Test]) -> Iterator[Result]:
-        tester = Tester(self.supply.registry, self.runner, self.selector, self.checks.rtol, self.checks.atol)
-        return tester.run_all(tests)
+        """Results in the tests' order; when fuzzing, as many as there is time for."""
+        checks = self.checks
+        with contextlib.ExitStack() as stack:
+            sanitizer = None
+            if checks.sanitize or any(test.sanitize for test in tests):
+                timeout = getattr(self.runner, "timeout", DEFAULT_TIMEOUT)
+                sanitizer = stack.enter_context(contextlib.closing(Sanitizer(self.device, timeout)))
+            tester = Tester(
+                self.registry, self.runner, self.selector, checks.rtol, checks.atol, sanitizer, self._save_to
+            )
+            yield from tester.run_all([test for test in tests if test.case or test.verdict])
+            if kernels := [test.kernel for test in tests if test.kernel and not (test.case or test.verdict)]:
+                yield from Fuzzer(tester, kernels, self.supply.precision, checks).run()
+
+    def _kernel_tests(self, kernel: Kernel, edges: bool) -> list[Test]:
+        if cause := ruled_out(kernel, self.device, self.supply.precision):
+            return [_settled(kernel, "skip", cause)]
+        if self.checks.draw:
+            return [drawn_test(self.registry, kernel, self.device, self.supply.precision, self.checks)]
+        if self.checks.fuzz:
+            return [Test(kernel.op, kernel, None)]
+        op = self.registry.op(kernel.op, kernel.table.quantized)
+        try:
+            real = self.supply.cases(kernel.op, lambda problem: not self.registry.refusal(kernel, problem, self.device))
+        except KregError as error:
+            if op.where not in str(error):
+                raise  # the model or the table is at fault, not this entry
+            return [_settled(kernel, "fail", f"no case: {error}")]
+        if not can_compute(op) and (captured := [case for case in real if case.captured_outputs]):
+            cause = f"edge cases need TensorFlow, or a `ref` in {op.where}; the model's own outputs were used"
+            return [*(Test(kernel.op, kernel, case) for case in captured), _settled(kernel, "skip", cause)]
+        tests = [Test(kernel.op, kernel, case) for case in real]
+        try:
+            tests += self._edge_tests(kernel, real) if edges else []
+            tests += self._sanitized_tests(kernel) if self.checks.sanitize else []
+        except KregError as error:
+            if kernel.where in str(error):
+                raise  # one of its rules is misspelt
+            return [*tests, _settled(kernel, "fail", f"no edge case: {error}")]
+        return tests or [_without_cases(kernel, op, edges)]
+
+    def _edges(self, kernel: Kernel, level: str, pinned: Config | None = None) -> list[tuple[Case, Config]]:
+        edges = Edges(self.registry, kernel, self.device, self.supply.precision, self.checks.seed, level, pinned)
+        return edges.cases(self.checks.strict and level != "small")
+
+    def _edge_tests(self, kernel: Kernel, real: Sequence[Case]) -> list[Test]:
+        level = self.checks.level
+        found = self._edges(kernel, "default") if level == "full" else []
+        found += self._edges(kernel, level)
+        for config in self._tuned_configs(kernel, real) if level != "quick" else ():
+            found += self._edges(kernel, "winner", config)
+        return list({case.name: Test(kernel.op, kernel, case, config) for case, config in found}.values())
+
+    def _tuned_configs(self, kernel: Kernel, real: Sequence[Case]) -> list[Config]:
+        """Those that the real cases run with, where tuning chose them. Their tiles have edges of their own."""
+        configs: list[Config] = []
+        for case in real[:32]:
+            with contextlib.suppress(Unsupported, StopIteration):
+                _, config, basis = next(self.selector.options(case.problem, kernel))
+                if basis != "first" and config and config not in configs:
+                    configs.append(config)
+        return configs[: 1 if is_built_in(kernel) and self.checks.level == "default" else 4]
+
+    def _sanitized_tests(self, kernel: Kernel) -> list[Test]:
+        if kernel.kind == "host":
+            return []
+        return [
+            Test(
+                kernel.op, kernel, replace(case, variant=f"{case.variant}-oclgrind".lstrip("-")), config, sanitize=True
+            )
+            for case, config in self._edges(kernel, "small")
+        ]
+
+
+def _settled(kernel: Kernel, status: Status, message: str) -> Test:
+    return Test(kernel.op, kernel, None, verdict=Trial(status, message))
+
+
+def _without_cases(kernel: Kernel, op: Op, edges: bool) -> Test:
+    if not edges:
+        return _settled(kernel, "skip", "it applies to none of these cases")
+    cause = "no case: no captured, derived or generated problem meets its `when` and `require` rules"
+    remedy = "give it one with --model or --shapes" if op.samples else f"give {op.where} a `samples` function"
+    return _settled(kernel, "fail", f"{cause}; {remedy}")
+
+
+def ruled_out(kernel: Kernel, device: Device, precision: str) -> str | None:
+    """Why no problem at all can use the kernel in this run."""
+    if all(dtype in FLOATS and dtype != PRECISIONS[precision] for dtype in kernel.dtypes):
+        return f"it takes {', '.join(kernel.dtypes)}; choose that with --precision"
+    facts = {"device": device, "precision": precision}
+    parts = (part for rule in kernel.when for part in conjuncts(rule))
+    unmet = (rule for rule in parts if rule.names and rule.names <= {*facts, *FUNCTIONS} and not rule(facts))
+    return next((f"it needs {rule}" for rule in unmet), None)

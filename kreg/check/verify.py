@@ -1,27 +1,38 @@
 """The checked run. These functions are called in a worker process."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from kreg.check.compare import clusters, describe, shares_used
-from kreg.check.expected import Tolerance, Workload
+from kreg.check.compare import clusters, error_map, judge
+from kreg.check.workload import Tolerance, Workload
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
+from kreg.core.errors import KregError
 from kreg.core.plan import Plan
 from kreg.core.process import deadline
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.runtime import timing
 from kreg.runtime.executable import Executable
-from kreg.runtime.guards import GuardedBuffer
+from kreg.runtime.guards import GuardedBuffer, Guards
 from kreg.runtime.session import Session
 
-# NaN in every float type, then a huge finite number, which fmax and comparisons cannot swallow.
-# Each buffer adds its own index, so that copying one buffer's guard into another's shows.
-_POISONS = (0x7FC0, 0x7B00)
+# 16-bit patterns that mean the same in every float type. NaN shows any use in arithmetic, and the huge values any use
+# in a maximum or a minimum. A sum into a guard leaves those three as they were, and changes the small one.
+_NAN, _HUGE, _HUGE_NEGATIVE, _SMALL = 0x7FC0, 0x7B00, 0xFB00, 0x3C00
+_POISONS = (
+    {"input": _NAN, "output": _NAN, "scratch": _NAN, "packed": _NAN},
+    {"input": _HUGE, "output": _SMALL, "scratch": _HUGE},  # packed constants stay, as they do between real calls
+    {"input": _HUGE_NEGATIVE, "output": _HUGE_NEGATIVE, "scratch": _SMALL, "packed": _SMALL},
+)
+_THIRD_RUN_BYTES = 1 << 22  # a plan with more memory than this is run only twice
+_OWN_ARRAYS = re.compile(r"\b(?:__)?local\b|\b(?:float|half|u?int|u?short|u?char|u?long)\d* \w+\[")
+_ATOMICS = re.compile(r"\batom(?:ic)?_\w+\s*\(|\b(?:red|atom)\.\w+")
 
 
 @dataclass(frozen=True)
@@ -32,17 +43,24 @@ class Job:
     save_to: Path | None = None  # a folder for each output as NAME.npy, whatever the verdict
 
 
-class _Fault(Exception):
-    pass
+class CannotSave(KregError):
+    """No verdict on the kernel: the run cannot do what was asked of it."""
+
+
+class Fault(Exception):
+    def __init__(self, message: str, output: str = "", wrong: Array | None = None) -> None:
+        self.trial = Trial("fail", message, error_map=None if wrong is None else error_map(output, wrong))
 
 
 class _Worker:
     session: Session
+    guards: Guards
     verified: Executable | None = None  # the last plan that passed, still bound to its data
 
 
 def start(device: Device) -> None:
     _Worker.session = Session.open(device)
+    _Worker.guards = Guards(_Worker.session)
 
 
 def build(plan: Plan) -> int:
@@ -54,71 +72,139 @@ def build(plan: Plan) -> int:
 
 
 def verify(job: Job, timeout: float, keep_binary: bool) -> Trial:
-    session, workload = _Worker.session, job.workload.value
-    buffers = {spec.name: GuardedBuffer(session, spec) for spec in job.plan.buffers}
-    executable = Executable(session, job.plan, {name: buffer.inner for name, buffer in buffers.items()})
+    _Worker.verified = None
+    run = _CheckedRun(job, timeout)
     try:
-        first = _run_once(executable, buffers, workload, _POISONS[0], timeout)
-        if keep_binary or not session.compiles_lazily:
-            executable.save_binaries()
-        used = max(_judge(name, first[name], buffers[name], job) for name in first)
-        second = _run_once(executable, buffers, workload, _POISONS[1], timeout)
-        for name, output in first.items():
-            if not _same_bits(output, second[name]):
-                _judge(name, second[name], buffers[name], job)
-                raise _Fault(f"not repeatable: a second run gave other values in {name}; is there a race?")
-    except _Fault as fault:
-        return Trial("fail", str(fault))
-    _Worker.verified = executable
-    return Trial("pass", used=used)
+        trial = run.check(keep_binary)
+    except Fault as fault:
+        return fault.trial
+    _Worker.verified = run.executable
+    return trial
 
 
-def _run_once(
-    executable: Executable, buffers: dict[str, GuardedBuffer], workload: Workload, poison: int, timeout: float
-) -> Arrays:
-    for index, (name, buffer) in enumerate(buffers.items()):
-        buffer.poison(poison + index % 64)
-        if buffer.spec.role == "input":
-            buffer.write(workload.inputs[name])
-    executable.run_within(timeout)
-    for name, buffer in buffers.items():
-        if (stray := buffer.stray_writes()).size:
-            side = "before the start" if stray[0] < 0 else "past the end"
-            raise _Fault(
-                f"out-of-bounds write {side} of {name}, which has {buffer.spec.size} elements: "
-                f"{stray.size} changed, the first at index {stray[0]}"
-            )
-        if buffer.spec.role == "input" and not _same_bits(buffer.read(), workload.inputs[name]):
-            raise _Fault(f"input modified: the kernel changed its input {name}")
-    return {name: buffers[name].read() for name in workload.expected}
+@lru_cache(maxsize=64)
+def _uses(pattern: re.Pattern[str], source: str) -> bool:
+    return bool(pattern.search(re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)))
 
 
-def _bits(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(f"u{array.itemsize}")
+class _CheckedRun:
+    def __init__(self, job: Job, timeout: float) -> None:
+        self.job, self.workload, self.timeout = job, job.workload.value, timeout
+        self.buffers = _Worker.guards.surround(job.plan)
+        self.outputs = {name: buffer for name, buffer in self.buffers.items() if buffer.spec.role == "output"}
+        self.executable = Executable(_Worker.session, job.plan, {k: buffer.inner for k, buffer in self.buffers.items()})
+        self.warning = ""
+
+    def _source_has(self, pattern: re.Pattern[str]) -> bool:
+        return any(_uses(pattern, program.source) for program in self.job.plan.programs)
+
+    def check(self, keep_binary: bool) -> Trial:
+        self._run(_POISONS[0], self.workload.inputs)
+        if keep_binary or not _Worker.session.compiles_lazily:
+            self.executable.save_binaries()
+        first = {name: buffer.read() for name, buffer in self.outputs.items()}
+        if self.job.save_to:
+            save_outputs(self.job.save_to, first, self.workload)
+        self._check_memory()
+        used = max((self._judge(name, actual) for name, actual in first.items()), default=0.0)
+        self._repeat(_POISONS[1], first, "on a second call")
+        if sum(buffer.nbytes for buffer in self.job.plan.buffers) <= _THIRD_RUN_BYTES:
+            self._repeat_after_other_inputs(first)
+        return Trial("pass", used=used, warning=self.warning)
+
+    def _repeat_after_other_inputs(self, first: Arrays) -> None:
+        """Shows a kernel that keeps, among its packed constants, something that it took from a call's inputs."""
+        poisons, inputs = _POISONS[2], self.workload.inputs
+        if any(buffer.role == "packed" for buffer in self.job.plan.buffers):
+            self._run(poisons, inputs | {name: np.flip(inputs[name]) for name in self.workload.varying})
+            poisons = {role: poison for role, poison in poisons.items() if role != "packed"}
+        self._repeat(poisons, first, "on a later call")
+
+    def _run(self, poisons: dict[str, int], inputs: Arrays) -> None:
+        for index, (name, buffer) in enumerate(self.buffers.items()):
+            if (role := buffer.spec.role) in poisons:
+                # Each buffer adds its own index, so that copying one buffer's guard into another's shows.
+                buffer.load(poisons[role] + index % 64, inputs[name] if role == "input" else None)
+        if self._source_has(_OWN_ARRAYS):
+            _Worker.guards.stain_local_memory(poisons["input"])
+        self.executable.run_within(self.timeout, pack="packed" in poisons)
+        for buffer in self.buffers.values():
+            buffer.fetch()
+
+    def _check_memory(self) -> None:
+        for name, buffer in self.buffers.items():
+            if (stray := buffer.stray_writes()).size:
+                side = "before the start" if stray[0] < 0 else "past the end"
+                raise Fault(
+                    f"out-of-bounds write {side} of {name}, which has {buffer.spec.size} elements: "
+                    f"{stray.size} changed in its guard zone, the first at index {stray[0]}"
+                )
+        for name, array in self.workload.inputs.items():
+            if not self.buffers[name].holds(array):
+                raise Fault(f"input modified: the kernel changed its input {name}")
+
+    def _repeat(self, poisons: dict[str, int], first: Arrays, when: str) -> None:
+        self._run(poisons, self.workload.inputs)
+        self._check_memory()
+        for name, buffer in self.outputs.items():
+            if buffer.holds(first[name]):
+                continue
+            again = buffer.read()
+            changed = _differ(first[name], again)
+            if not changed.any():
+                continue
+            causes = "is there a race, a read of uninitialised or out-of-bounds memory, or state kept between calls?"
+            try:
+                self._judge(name, again)
+            except Fault as fault:
+                message = f"not repeatable: right at first, but {when}: {fault.trial.message}; {causes}"
+                fault.trial = replace(fault.trial, message=message)
+                raise
+            if name in self.workload.expected and self._source_has(_ATOMICS):
+                self.warning = "its atomic updates give other roundings on each run, all within the allowance"
+            else:
+                raise Fault(f"not repeatable: {changed.sum()} of {changed.size} elements of {name} changed; {causes}")
+
+    def _judge(self, name: str, actual: Array) -> float:
+        buffer, expected = self.outputs[name], self.workload.expected.get(name)
+        if expected is None:
+            return 0.0
+        verdict = judge(name, actual, expected, self.job.tolerance)
+        if verdict.wrong is None:
+            return verdict.used
+        if (unwritten := _unwritten(buffer, actual, verdict.wrong)).any():
+            count = f"{unwritten.sum()} of {actual.size} elements of {name} still hold the poison"
+            index = [int(coordinate) for coordinate in np.unravel_index(unwritten.argmax(), unwritten.shape)]
+            example = f"the first is {name}{index}: expected {float(expected.value[*index]):.9g}"
+            message = f"output not written, or read before it was written: {count}; {example}; {clusters(unwritten)}"
+            raise Fault(message, name, verdict.wrong)
+        raise Fault(verdict.message, name, verdict.wrong)
 
 
-def _same_bits(a: Array, b: Array) -> bool:
-    return np.array_equal(_bits(a), _bits(b))
+def _unwritten(buffer: GuardedBuffer, actual: Array, wrong: Array) -> Array:
+    poisoned = buffer.poisoned(actual).reshape(wrong.shape) & wrong
+    # A wrong byte is the poison's by chance now and then.
+    return poisoned if actual.itemsize > 1 or 2 * poisoned.sum() > wrong.sum() else np.zeros_like(wrong)
 
 
-def _judge(name: str, actual: Array, buffer: GuardedBuffer, job: Job) -> float:
-    expected = job.workload.value.expected[name]
-    shares = shares_used(actual, expected, job.tolerance)
-    used = float(shares.max(initial=0))
-    if used <= 1:
-        return used
-    poison = np.full(actual.nbytes // 4 + 2, buffer.word, np.uint32).view(f"u{actual.itemsize}")[: actual.size]
-    unwritten = (_bits(actual) == poison) & (shares > 1)
-    if unwritten.any():
-        where = clusters(unwritten.reshape(expected.value.shape))
-        raise _Fault(
-            f"output not written, or read first: {unwritten.sum()} of {actual.size} elements of {name}; {where}"
-        )
-    raise _Fault(describe(name, actual, expected, shares))
+def _differ(a: Array, b: Array) -> Array:
+    """Any two NaNs count as the same."""
+    with np.errstate(invalid="ignore"):
+        return (a != b) & ((a == a) | (b == b))
+
+
+def save_outputs(folder: Path, outputs: Arrays, workload: Workload) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, array in outputs.items():
+            portable = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+            np.save(folder / f"{name}.npy", portable.reshape(workload.shapes[name]))
+    except OSError as error:
+        raise CannotSave(f"{folder}: the outputs cannot be saved: {error.strerror or error}") from None
 
 
 def _stopwatch(executable: Executable) -> timing.Stopwatch:
-    return timing.Stopwatch(executable.enqueue, executable.session.finish)
+    return executable.session.stopwatch(executable.enqueue)
 
 
 def time_verified(best_us: float | None, timeout: float) -> timing.Timing:
@@ -131,6 +217,7 @@ def time_together(jobs: Sequence[Job], seconds: float, timeout: float) -> list[t
     """Times plans for one workload that have already passed, taking turns on the same inputs and outputs."""
     session, workload = _Worker.session, jobs[0].workload.value
     _Worker.verified = None
+    _Worker.guards.release()
     tensors = {b.name: session.allocate(b.nbytes) for b in jobs[0].plan.buffers if b.role in ("input", "output")}
     for name, array in workload.inputs.items():
         session.upload(tensors[name], array)

@@ -25,7 +25,9 @@ class Case:
     count: int = 1  # how often the model or table has this problem
     source: str = ""  # the node or table row that it came from
     expected_outputs: Callable[[], Arrays] | None = None  # replaces the reference; the op's error model still applies
+    seed: int = 0  # of generated data
+    variant: str = ""  # tells apart the tests that run one kernel on the same data in several ways
 
     @property
     def name(self) -> str:
-        return f"{self.problem.label}/{self.fill}" if self.fill else self.problem.label
+        return "/".join(filter(None, (self.problem.label, self.fill, self.variant)))

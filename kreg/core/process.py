@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import resource
 import signal
 import subprocess
 import sys
@@ -87,7 +88,9 @@ class Child:
         self.kill()
         code = self._process.returncode
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        return "\n".join([f"the process {ending}", *self.output().strip().splitlines()[-4:]])
+        # LLVM asks for a bug report whatever crashed.
+        lines = [line for line in self.output().strip().splitlines() if "submit a bug report" not in line]
+        return "\n".join([f"the process {ending}", *lines[-4:]])
 
     def kill(self) -> None:
         if self._process.returncode is None:
@@ -97,9 +100,9 @@ class Child:
 
     def close(self) -> None:
         self.kill()
-        for resource in (self._process.stdin, self._connection, self._log):
-            if resource:
-                resource.close()
+        for handle in (self._process.stdin, self._connection, self._log):
+            if handle:
+                handle.close()
 
 
 @contextlib.contextmanager
@@ -124,6 +127,7 @@ def serve(descriptor: int) -> None:
     global _parent
     _parent = Connection(descriptor)
     os.set_inheritable(descriptor, False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected here, and a core dump takes seconds
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:
         try:

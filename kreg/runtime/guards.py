@@ -1,43 +1,178 @@
-"""Device buffers with a guard zone on each side."""
+"""Device buffers with a guard zone on each side, and poison for the memory that a kernel must not rely on."""
+
+import contextlib
+import ctypes
+import mmap
+from typing import Any
 
 import numpy as np
 
 from kreg.core.case import Array
-from kreg.core.dtypes import dtype_named
+from kreg.core.dtypes import dtype_named, numpy_dtype
+from kreg.core.errors import KregError
 from kreg.core.expr import round_up
-from kreg.core.plan import Buffer
+from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
+from kreg.runtime.drivers import cl
+from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
 
-GUARD_BYTES = 32768  # also a multiple of every device's sub-buffer alignment
+GUARD_BYTES = 16384  # at least; also a multiple of every device's sub-buffer alignment
+_OFF_HOST_GUARD_BYTES = 1 << 18  # where there is no fence to stop a write that lands farther away
+_FENCE_BYTES = 1 << 28
+_SMALL = 1 << 20  # up to this many bytes, a buffer travels together with its guards
+_STEP = 1 << 22  # bytes compared at a time
+
+_STAIN = """
+__kernel void stain(__global uint *sink, uint word, int at) {
+    volatile __local uint shared[WORDS];
+    volatile uint own[OWN_WORDS];
+    for (int i = get_local_id(0); i < WORDS; i += get_local_size(0)) shared[i] = word;
+    for (int i = 0; i < OWN_WORDS; i++) own[i] = word;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (shared[at] != own[at]) sink[0] = 0;
+}
+"""
+
+
+def _fenced(nbytes: int) -> Array | None:
+    """Host memory between two wide ranges that cannot be touched, so that a far read or write always crashes."""
+    with contextlib.suppress(OSError, AttributeError):
+        region = mmap.mmap(-1, nbytes + 2 * _FENCE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory = np.frombuffer(region, np.uint8)
+        protect = ctypes.CDLL(None).mprotect
+        protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+        starts = (memory.ctypes.data, memory.ctypes.data + _FENCE_BYTES + nbytes)
+        if not any(protect(start, _FENCE_BYTES, 0) for start in starts):
+            return memory[_FENCE_BYTES:-_FENCE_BYTES]
+    return None
 
 
 class GuardedBuffer:
     """`inner` is what the kernel gets."""
 
-    def __init__(self, session: Session, spec: Buffer) -> None:
+    def __init__(self, session: Session, spec: Buffer, outer: Any, front: int) -> None:
         self.session, self.spec = session, spec
-        self._total = round_up(spec.nbytes, 4) + 2 * GUARD_BYTES
-        self._outer = session.allocate(self._total)
-        self.inner = self._outer.get_sub_region(GUARD_BYTES, max(spec.nbytes, 1))
-        self.word = 0
+        self._outer, self._front, self._end = outer, front, front + spec.nbytes
+        self.inner = outer.get_sub_region(front, max(spec.nbytes, 1))
+        self._word = 0  # the guards' poison
+        self._content: Array | None = None  # a run that changes it fails, so it need not be sent twice
+        self._seen: Array | None = None  # the whole of a small buffer, as last fetched
 
-    def poison(self, half_word: int) -> None:
-        """Fills the buffer and its guards with a 16-bit pattern."""
-        self.word = half_word * 0x10001
-        self.session.fill(self._outer, self.word, 0, self._total)
+    def load(self, half_word: int, content: Array | None = None) -> None:
+        """Fills the guards with a 16-bit pattern, and the buffer too unless it is given content."""
+        self._word, total = half_word * 0x10001, self._outer.size
+        if content is None:
+            self.session.fill(self._outer, self._word, 0, total)
+        elif total <= _SMALL:
+            image = np.full(total // 4, self._word, np.uint32).view(np.uint8)
+            image[self._front : self._end] = _bytes(content)
+            self.session.upload(self._outer, image)
+        else:
+            tail = self._end // 4 * 4
+            self.session.fill(self._outer, self._word, 0, self._front)
+            self.session.fill(self._outer, self._word, tail, total - tail)
+            if content is not self._content or tail != self._end:
+                self.session.upload(self._outer, content, self._front)
+        self._content = content
 
-    def write(self, array: Array) -> None:
-        self.session.upload(self._outer, array, GUARD_BYTES)
+    def fetch(self) -> None:
+        """Call after a run, before looking at the buffer."""
+        total = self._outer.size
+        self._seen = self.session.download(self._outer, "uint8", (total,)) if total <= _SMALL else None
+
+    def _range(self, start: int, stop: int) -> Array:
+        if self._seen is not None:
+            return self._seen[start:stop]
+        return self.session.download(self._outer, "uint8", (stop - start,), start)
 
     def read(self) -> Array:
-        return self.session.download(self._outer, self.spec.dtype, (self.spec.size,), GUARD_BYTES)
+        return self._range(self._front, self._end).view(numpy_dtype(self.spec.dtype))
+
+    def holds(self, array: Array) -> bool:
+        """Bit for bit."""
+        data = _bytes(array)
+        return all(
+            _equal(self._range(self._front + start, min(self._front + start + _STEP, self._end)), data[start:][:_STEP])
+            for start in range(0, data.size, _STEP)
+        )
+
+    def poisoned(self, values: Array) -> Array:
+        """Marks those of the buffer's elements that still hold the poison."""
+        poison = np.full(values.nbytes // 4 + 2, self._word, np.uint32).view(f"u{values.itemsize}")
+        return values.view(poison.dtype) == poison[: values.size]
 
     def stray_writes(self) -> Array:
         """The element indices outside the buffer that no longer hold the poison."""
-        pattern = np.full(GUARD_BYTES // 4 + 1, self.word, np.uint32).view(np.uint8)
-        itemsize, changed = dtype_named(self.spec.dtype).itemsize, []
-        for start in (-GUARD_BYTES, self.spec.nbytes):
-            zone = self.session.download(self._outer, "uint8", (GUARD_BYTES,), GUARD_BYTES + start)
-            changed.append((np.flatnonzero(zone != pattern[start % 4 :][:GUARD_BYTES]) + start) // itemsize)
-        stray = np.concatenate(changed)
-        return np.unique(stray) if stray.size else stray
+        changed = []
+        for start, stop in ((0, self._front), (self._end // 4 * 4, self._outer.size)):
+            zone = self._range(start, stop)
+            if (zone.view(np.uint32) != self._word).any():
+                poison = np.full(zone.size // 4, self._word, np.uint32).view(np.uint8)
+                changed.append(np.flatnonzero(zone != poison) + start - self._front)
+        offsets = np.concatenate(changed) if changed else np.zeros(0, int)
+        offsets = offsets[(offsets < 0) | (offsets >= self.spec.nbytes)]
+        return np.unique(offsets // dtype_named(self.spec.dtype).itemsize) if offsets.size else offsets
+
+
+def _bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _equal(a: Array, b: Array) -> bool:
+    whole = a.size // 8 * 8
+    return np.array_equal(a[:whole].view(np.uint64), b[:whole].view(np.uint64)) and bytes(a[whole:]) == bytes(b[whole:])
+
+
+class Guards:
+    """Guards the buffers of one plan at a time. Their memory is used again for the next plan."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._on_host = session.device.kind == "cpu"
+        self._guard = GUARD_BYTES if self._on_host else _OFF_HOST_GUARD_BYTES
+        self._kept: dict[tuple[int, int], Any] = {}  # by position in the plan, and size
+        self._stain: Executable | None = None
+
+    def surround(self, plan: Plan) -> dict[str, GuardedBuffer]:
+        keys = [(index, self._total(spec)) for index, spec in enumerate(plan.buffers)]
+        self._kept = {key: outer for key, outer in self._kept.items() if key in keys or key[1] <= _SMALL}
+        for key, spec in zip(keys, plan.buffers, strict=True):
+            if key not in self._kept:
+                self._kept[key] = self._allocate(spec, key[1])
+        outers = (self._kept[key] for key in keys)
+        return {spec.name: GuardedBuffer(self.session, spec, next(outers), self._guard) for spec in plan.buffers}
+
+    def release(self) -> None:
+        self._kept = {}
+
+    def _total(self, spec: Buffer) -> int:
+        total = round_up(spec.nbytes + 2 * self._guard, 1 << 16)
+        return total if total > _SMALL else 1 << (total - 1).bit_length()
+
+    def _allocate(self, spec: Buffer, total: int) -> Any:
+        device = self.session.device
+        if total > device.max_buffer:
+            raise KregError(
+                f"{spec.name} needs {spec.nbytes:,} bytes and guards; {device} allows {device.max_buffer:,}"
+            )
+        memory = _fenced(total) if self._on_host else None
+        if memory is None:
+            return self.session.allocate(total)
+        return cl.Buffer(self.session.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+
+    def stain_local_memory(self, half_word: int) -> None:
+        """Leaves poison where the next kernel's local arrays, and on a CPU its private ones, are likely to lie."""
+        self._stain = self._stain or Executable(self.session, self._stain_plan())
+        ((kernel, _, _),) = self._stain.calls
+        kernel.set_arg(1, np.uint32(half_word * 0x10001))
+        self._stain.enqueue()
+        self._stain.save_binaries()
+
+    def _stain_plan(self) -> Plan:
+        device = self.session.device
+        words = min(device.local_memory - 1024, 1 << 16) // 4
+        group = 1 if self._on_host else min(device.max_work_group, 64)
+        options = (f"-DWORDS={words}", f"-DOWN_WORDS={4096 if self._on_host else 1}")
+        args = ("sink", Scalar("uint32", 0), Scalar("int32", 0))
+        launch = Launch(0, "stain", args, (8 * device.compute_units * group,), (group,))
+        return Plan((Program(_STAIN, options),), (Buffer("sink", "scratch", "uint32", 1),), (launch,))

@@ -1,0 +1,42 @@
+"""An epilogue to test a kernel with, made from whichever exact `expr` ops the registry lists first."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from kreg.cases.references import reference
+from kreg.core.errors import Unsupported
+from kreg.core.problem import Problem, Step, Tensor
+from kreg.registry import Op, Registry
+
+FORMS = ("channel", "whole")  # the shape of its extra operand: a bias, or a residual
+_OPERAND = "probe"
+
+
+def _bends_smoothly(registry: Registry, op: Op) -> bool:
+    """Whether a unary op is neither linear nor a step, which would make a rounding error a whole unit."""
+    grid = np.linspace(-3, 3, 49)
+    problem = registry.problem(op.name, {name: Tensor(grid.shape) for name in op.inputs})
+    (values,) = reference(registry, problem, dict.fromkeys(op.inputs, grid)).values()
+    slopes = np.diff(values) / np.diff(grid)
+    return bool(np.abs(slopes).max() <= 1 and np.ptp(slopes) > 0)
+
+
+@lru_cache(maxsize=8)
+def _first_exact(registry: Registry, inputs: int) -> Op:
+    for op in registry.ops.values():
+        table = op.table
+        plain = not (table.attrs or table.params or table.domain or table.output_dtype or table.input_dtypes)
+        exact = op.ref and not table.error.ulps and "float16" in op.dtypes
+        fits = table.expr and table.vectorizes and plain and exact and len(op.inputs) == inputs
+        if fits and (inputs > 1 or _bends_smoothly(registry, op)):
+            return op
+    raise Unsupported("the registry has no exact elementwise op to test epilogues with")
+
+
+def with_probe_epilogue(registry: Registry, problem: Problem, form: str) -> Problem:
+    """Raises Unsupported if the problem cannot take an epilogue."""
+    output = next(iter(problem.outputs.values()))
+    operand = Tensor(output.shape if form == "whole" else output.shape[-1:], output.dtype)
+    steps = [Step(_first_exact(registry, 2).name, ("$0", _OPERAND)), Step(_first_exact(registry, 1).name, ("$1",))]
+    return registry.with_epilogue(problem, steps, {_OPERAND: operand})

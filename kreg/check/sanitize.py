@@ -1,0 +1,110 @@
+"""Runs jobs under Oclgrind, a simulator that sees races and bad reads whatever values they give."""
+
+import re
+import shutil
+from dataclasses import replace
+
+from kreg.check.compare import error_map, judge
+from kreg.check.runner import LocalRunner
+from kreg.check.verify import Job
+from kreg.core.device import Device
+from kreg.core.errors import BuildError, KregError
+from kreg.core.process import Child, Died, TimedOut
+from kreg.core.trial import Trial
+from kreg.runtime.drivers import handles
+from kreg.runtime.executable import Executable
+from kreg.runtime.session import Session
+
+_SLOWER = 12  # times the usual limit on a launch
+_START_LIMIT = 300.0
+_KINDS = {
+    "data race": "data race",
+    "invalid read": "out-of-bounds read",
+    "invalid write": "out-of-bounds write",
+    "uninitialized": "uninitialised read",
+    "divergence": "barrier divergence",
+    "unaligned": "unaligned access",
+}
+_CANNOT_SIMULATE = "OCLGRIND FATAL ERROR"
+
+
+class _Worker:
+    session: Session
+
+
+def _start() -> None:
+    simulators = [device for device in handles() if "oclgrind" in device.platform.lower()]
+    if not simulators:
+        raise KregError("its device is not among the OpenCL devices")
+    _Worker.session = Session.open(simulators[0])
+
+
+def _simulate(job: Job, timeout: float) -> Trial:
+    """Buffers have their exact sizes and no poison, so that the simulator knows what is outside and what is unset."""
+    session, workload = _Worker.session, job.workload.value
+    executable = Executable(session, job.plan)
+    for name, array in workload.inputs.items():
+        session.upload(executable.buffers[name], array)
+    executable.run_within(timeout)
+    dtypes, used = {buffer.name: buffer.dtype for buffer in job.plan.buffers}, 0.0
+    for name, expected in workload.expected.items():
+        actual = session.download(executable.buffers[name], dtypes[name], expected.value.shape)
+        verdict = judge(name, actual, expected, job.tolerance)
+        if verdict.wrong is not None:
+            return Trial("fail", f"under Oclgrind: {verdict.message}", error_map=error_map(name, verdict.wrong))
+        used = max(used, verdict.used)
+    return Trial("pass", used=used)
+
+
+def finding(log: str) -> str | None:
+    """The first error in Oclgrind's log, named by its kind, with the source lines that it gives."""
+    reports = [report.splitlines() for report in re.split(r"\n\s*\n(?=\S)", log.strip()) if "Kernel:" in report]
+    if not reports:
+        return None
+    lines = [line.strip() for line in reports[0]]
+    title = lines[max(next(index for index, line in enumerate(lines) if line.startswith("Kernel:")) - 1, 0)]
+    kind = next((name for word, name in _KINDS.items() if word in title.lower()), "undefined behaviour")
+    places = dict.fromkeys(line.rstrip(":") for line in lines if line.startswith("At line"))
+    kernel = next(line.split()[-1] for line in lines if line.startswith("Kernel:"))
+    return "\n".join([f"{kind} in {kernel}, found by Oclgrind: {title}", *places])
+
+
+class Sanitizer(LocalRunner):
+    """Plans are still made for `device`, so the code that is checked is the code that runs there."""
+
+    def __init__(self, device: Device, timeout: float) -> None:
+        program = shutil.which("oclgrind")
+        if not program:
+            raise KregError("--sanitize needs Oclgrind: install it, as with `apt-get install oclgrind`")
+        super().__init__(device, timeout * _SLOWER)
+        # An optimiser may remove a bad access, and its output trips the tracking of unset values.
+        checks = ["--data-races", "--uninitialized", "--build-options", "-cl-opt-disable", "--max-errors", "4"]
+        limits = ["--local-mem-size", str(device.local_memory), "--max-wgsize", str(device.max_work_group)]
+        self._wrapper = [program, *checks, *limits]
+
+    def _open(self, worker: Child) -> None:
+        worker.call(_start, limit=_START_LIMIT)
+
+    def check(self, job: Job) -> Trial:
+        return self._attempt(lambda worker: [self._simulate(worker, job)])[0]
+
+    def _simulate(self, worker: Child, job: Job) -> Trial:
+        worker.output()
+        try:
+            trial = worker.call(_simulate, job, self.timeout, limit=_START_LIMIT)
+        except (BuildError, TimedOut, Died) as error:
+            # The run on the real device reports true build errors, hangs and crashes.
+            trial = Trial("skip", f"Oclgrind cannot run it: {_first_error(str(error))}")
+            log = f"{worker.output()}"
+        else:
+            log = worker.output()
+        if _CANNOT_SIMULATE in log:
+            worker.kill()
+            return Trial("skip", f"Oclgrind cannot run it: {log.partition(_CANNOT_SIMULATE)[2].splitlines()[1]}")
+        found = finding(log)
+        return replace(trial, status="fail", message=found) if found else trial
+
+
+def _first_error(text: str) -> str:
+    lines = text.strip().splitlines() or [""]
+    return next((line for line in lines if "error:" in line), lines[0])

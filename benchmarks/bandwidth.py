@@ -34,9 +34,13 @@ _PERIOD = 1_000_003  # of the input data; a prime, so that no two rows are alike
 
 
 def copy_watch(session: Session) -> Stopwatch:
-    source = "__kernel void copy(__global const uint4 *x, __global uint4 *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
+    source = (
+        "__kernel void copy(__global const uint4 *x, __global uint4 *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
+    )
     buffers = (Buffer("x", "input", "uint8", _COPY_BYTES), Buffer("y", "output", "uint8", _COPY_BYTES))
-    copy = Executable(session, Plan((Program(source),), buffers, (Launch(0, "copy", ("x", "y"), (_COPY_BYTES // 16,), (256,)),)))
+    copy = Executable(
+        session, Plan((Program(source),), buffers, (Launch(0, "copy", ("x", "y"), (_COPY_BYTES // 16,), (256,)),))
+    )
     session.upload(copy.buffers["x"], np.resize(np.random.default_rng(0).random(_PERIOD), _COPY_BYTES // 8))
     return session.stopwatch(copy.enqueue)
 
@@ -61,7 +65,9 @@ def main() -> None:
         case
         for work in tomllib.loads((SHAPES / "bandwidth.toml").read_text())["work"]
         if not args.ops or work["op"] in args.ops
-        for case in table_cases(registry, registry.op(work["op"]), read_table(SHAPES / work["table"]), (), args.precision)
+        for case in table_cases(
+            registry, registry.op(work["op"]), read_table(SHAPES / work["table"]), (), args.precision
+        )
     ]
     if args.tune:
         contest.tune(registry, device, cases, args.tune)
@@ -73,7 +79,10 @@ def main() -> None:
         values = {name: data[index:][: tensor.size] for index, (name, tensor) in enumerate(problem.inputs.items())}
         inputs = finish_inputs(registry, problem, values)
         entrant = contest.kreg_entrant(session, choice.plan, case, inputs, choice.kernel.name)
-        if not (error := slices_error(registry, problem, inputs, entrant.output)) <= contest.ERROR_LIMITS[args.precision]:
+        if (
+            not (error := slices_error(registry, problem, inputs, entrant.output))
+            <= contest.ERROR_LIMITS[args.precision]
+        ):
             raise SystemExit(f"{choice.kernel} is wrong on {case.name}: relative error {error:.2g}")
         own, copying = interleave([entrant.watch, copy], 0.03)
         rate = sum(tensor.size * tensor.itemsize for tensor in problem.tensors.values()) / own.us / 1e3

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Callable
 
 from kreg.core.device import Device
 from kreg.core.digest import digest
@@ -45,20 +46,34 @@ def _run_probe(device: Device) -> None:
         raise KregError("a trivial kernel gave a wrong result")
 
 
-def fault(device: Device) -> str | None:
-    """Why the device cannot run kernels, or None. Some drivers list a device and then fail every build."""
-    cache, key = BlobCache("binaries"), digest("probe", device)
+def _build(device: Device, plan: Plan) -> None:
+    Session.open(device).build(plan)
+
+
+def _failure(key: str, attempt: Callable[..., None], *args: object) -> str | None:
+    """Tries something that may crash a driver, in a child process. Success is remembered under `key`."""
+    cache = BlobCache("binaries")
     if cache.get(key):
         return None
     child = Child()
     try:
-        child.call(_run_probe, device, limit=120)
+        child.call(attempt, *args, limit=120)
     except (KregError, RuntimeError) as error:
         return str(error).strip().splitlines()[-1]
     finally:
         child.close()
     cache.put(key, b"works")
     return None
+
+
+def fault(device: Device) -> str | None:
+    """Why the device cannot run kernels, or None. Some drivers list a device and then fail every build."""
+    return _failure(digest("probe", device), _run_probe, device)
+
+
+def refusal_to_build(device: Device, plan: Plan, family: str) -> str | None:
+    """Why the driver will not build the plan. One plan that builds speaks for its whole `family`."""
+    return _failure(digest("builds", device, family), _build, device, plan) if device in handles() else None
 
 
 def pick_device(text: str | None = None) -> Device:

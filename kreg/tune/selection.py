@@ -1,17 +1,21 @@
 """Picks the best known kernel and configuration for a problem."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from kreg.codegen import lower
 from kreg.core.device import Device
 from kreg.core.errors import KregError, Unsupported
+from kreg.core.files import read_text
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
 from kreg.registry import Kernel, Registry
 from kreg.registry.space import Space
+from kreg.runtime.devices import refusal_to_build
 from kreg.store.results import Results, Winner
 from kreg.tune.defaults import shipped_tiers
 
@@ -67,17 +71,39 @@ class Selector:
     def __init__(self, registry: Registry, device: Device, results: Results | None = None) -> None:
         self.registry, self.device, self.results = registry, device, results
         self._winners: dict[str, list[Winner]] = {}
+        self._refusals: dict[Kernel, str | None] = {}
         self._current: dict[tuple[str, str], bool] = {}
 
     def choose(self, problem: Problem, kernel: Kernel | str = "*", config: Config | None = None) -> Choice:
         """`kernel` is one kernel, or a glob over their names."""
         if isinstance(kernel, Kernel) and config is not None:
             return self._choice(problem, kernel, config, "given")
-        return self._choice(problem, *next(self.options(problem, kernel)))
+        if isinstance(kernel, Kernel):
+            return self._choice(problem, *next(self.options(problem, kernel)))
+        for option in self.options(problem, kernel):
+            choice = self._choice(problem, *option)
+            if self._driver_takes(choice):
+                break
+        return choice
+
+    def _driver_takes(self, choice: Choice) -> bool:
+        """Rewriting a binary relies on what no driver promises, so it is tried before it is counted on."""
+        if not any(program.rewrites for program in choice.plan.programs):
+            return True
+        kernel = choice.kernel
+        if kernel not in self._refusals:
+            self._refusals[kernel] = cause = refusal_to_build(self.device, choice.plan, read_text(kernel.path))
+            if cause:
+                logging.getLogger("kreg").warning("the driver refuses %s, so other kernels are used: %s", kernel, cause)
+        return not self._refusals[kernel]
+
+    @cached_property
+    def without_winners(self) -> "Selector":
+        return Selector(self.registry, self.device)
 
     def untuned(self, problem: Problem, pattern: str = "*") -> Choice:
         """What a machine without stored winners would run."""
-        return Selector(self.registry, self.device).choose(problem, pattern)
+        return self.without_winners.choose(problem, pattern)
 
     def options(self, problem: Problem, kernel: Kernel | str = "*") -> Iterator[tuple[Kernel, Config, Basis]]:
         """Legal choices, most promising first."""
@@ -102,12 +128,13 @@ class Selector:
             alike = (w for w in tier if w.kernel in spaces and w.problem.precision == problem.precision)
             for winner in nearest(problem, alike):
                 found, space = by_name[winner.kernel], spaces[winner.kernel]
-                if found.estimate and distance(problem, winner.problem) > _NEAR:
-                    if found not in guessed and (guess := _guess(found, space)) is not None:
-                        guessed.add(found)
-                        yield found, guess, "shipped"
-                elif space.allows(winner.config):
+                near = distance(problem, winner.problem) <= _NEAR
+                if (near or not found.estimate) and space.allows(winner.config):
                     yield found, winner.config, "shipped"
+                elif (near or found.estimate) and found not in guessed:
+                    guessed.add(found)
+                    if (guess := _guess(found, space)) is not None:
+                        yield found, guess, "shipped"
         for found in preferred:
             if found not in guessed and (first := _guess(found, spaces[found.name])) is not None:
                 yield found, first, "first"

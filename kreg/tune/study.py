@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kreg.check.expected import Workload
+from kreg.check.expected import Tolerance, Workload
+from kreg.check.verify import Job
 from kreg.core.case import Case
 from kreg.core.plan import Plan
 from kreg.core.problem import Config
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
-from kreg.registry import Kernel
+from kreg.registry import Kernel, Registry
 from kreg.registry.space import Space
 from kreg.tune.search import Search
 from kreg.tune.selection import estimates
@@ -114,7 +115,7 @@ class Study:
 
         def claim(arm: Arm) -> float:
             closeness = self.best_us / arm.best.us if arm.best else 0.7
-            return max(closeness**4, 0.03) / arm.started if arm.started else math.inf
+            return max(closeness**6, 0.02) / arm.started if arm.started else math.inf
 
         return max(self.open_arms, key=claim)
 
@@ -127,6 +128,21 @@ class Study:
         for arm in self.arms:
             if arm.kernel is candidate.kernel:
                 arm.record(candidate)
+
+    def overrule(self, candidate: Candidate, trial: Trial) -> None:
+        """Replaces the outcome of a candidate that passed here and then failed elsewhere."""
+        assert candidate.plan
+        self.by_plan[candidate.plan.key] = overruled = replace(candidate, trial=trial)
+        self.candidates = [overruled if own is candidate else own for own in self.candidates]
+
+    def job(self, registry: Registry, kernel: Kernel, plan: Plan) -> Job:
+        assert self.workload
+        return Job(plan, self.workload, Tolerance.of(registry.op_of(self.case.problem), kernel))
+
+    @property
+    def passed(self) -> list[Candidate]:
+        """Fastest first."""
+        return sorted((own for own in self.candidates if own.trial.passed), key=lambda candidate: candidate.us)
 
     @property
     def rejected(self) -> list[Candidate]:

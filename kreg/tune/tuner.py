@@ -11,26 +11,23 @@ from dataclasses import dataclass, replace
 
 from threadpoolctl import threadpool_limits
 
-from kreg.check.expected import Tolerance, prepare
+from kreg.check.expected import prepare
 from kreg.check.runner import Cancelled, Runner
-from kreg.check.verify import Job
 from kreg.codegen import locate, lower
 from kreg.core.case import Case
 from kreg.core.errors import KregError
-from kreg.core.plan import Plan
 from kreg.core.problem import Config
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
-from kreg.registry import Kernel, Registry
+from kreg.registry import Registry
 from kreg.store.results import Results, StoredTrial, Winner
+from kreg.tune.finals import FINAL_SECONDS, Finals
 from kreg.tune.search import STRATEGIES
 from kreg.tune.selection import Selector, distance, nearest
 from kreg.tune.study import Arm, Candidate, Study
 
 SMALL_SPACE = 256  # with no budget or trial limit, up to this many configurations are all tried
 TRIALS_IN_LARGE_SPACE = 32  # and otherwise this many for each kernel
-_FINALISTS = 3
-_FINAL_SECONDS = 0.1  # of interleaved timing, for each problem
 _HINTS = 2  # from each source of earlier winners
 
 
@@ -64,6 +61,7 @@ class Tuner:
     def tune(self, cases: Sequence[Case], pattern: str = "*") -> list[Study]:
         """One study for each case. A study that the budget never reached, or where nothing passed, has no winner."""
         self._pattern, self._earlier = pattern, {}
+        self.selector.forget()
         self.studies = [self._study(case, pattern) for case in cases]
         self._stop.clear()
         # Idle BLAS threads spin, which would disturb timings on a CPU device.
@@ -78,7 +76,7 @@ class Tuner:
             for future in searching:
                 future.result()
             by_weight = sorted(self.studies, key=lambda study: -study.best_us * study.case.count)
-            list(pool.map(self._conclude, by_weight))
+            list(pool.map(Finals(self.selector, self.runner, self.results, self._time_left).conclude, by_weight))
         return self.studies
 
     @contextlib.contextmanager
@@ -98,7 +96,7 @@ class Tuner:
         if self.limits.deadline is None:
             return None
         left = self._time_left()
-        return max(left - min(left / 4, 1 + 4 * _FINAL_SECONDS * len(self.studies)), 0)
+        return max(left - min(left / 4, 1 + 4 * FINAL_SECONDS * len(self.studies)), 0)
 
     def _study(self, case: Case, pattern: str) -> Study:
         problem, limits = case.problem, self.limits
@@ -117,8 +115,8 @@ class Tuner:
         return study
 
     def _seed(self, study: Study) -> None:
-        """Starts each kernel's search from its shipped defaults and from winners elsewhere, the untuned choice first."""
-        problem, untuned = study.case.problem, Selector(self.registry, self.device)
+        """Starts each kernel's search from its shipped defaults and from winners elsewhere."""
+        problem, untuned = study.case.problem, self.selector.without_winners
         with contextlib.suppress(KregError):
             default = untuned.choose(problem, self._pattern)
             study.default_plan = default.plan.key
@@ -155,7 +153,7 @@ class Tuner:
 
     def _search(self) -> None:
         with contextlib.suppress(Cancelled):
-            while not self._stop.is_set() and (study := self._next_study()):
+            while not self._stop.is_set() and self._time_left() > 0 and (study := self._next_study()):
                 self._open(study)
                 with self._lock:
                     proposal = self._propose(study)
@@ -195,10 +193,6 @@ class Tuner:
         ]
         return (config for _, config in sorted(leaders, key=lambda leader: leader[0])[:6])
 
-    def _job(self, study: Study, kernel: Kernel, plan: Plan) -> Job:
-        assert study.workload
-        return Job(plan, study.workload, Tolerance.of(self.registry.op_of(study.case.problem), kernel))
-
     def _try(self, study: Study, arm: Arm, config: Config) -> None:
         problem, kernel = study.case.problem, arm.kernel
         try:
@@ -214,7 +208,7 @@ class Tuner:
                     return
                 study.by_plan[plan.key] = None
             best_us = study.best_us if study.best_us < math.inf else None
-            trial = self.runner.measure(self._job(study, kernel, plan), best_us)
+            trial = self.runner.measure(study.job(self.registry, kernel, plan), best_us)
             if trial.status == "build-error":
                 trial = replace(
                     trial, message=locate(trial.message, self.registry, kernel, problem, config, self.device)
@@ -224,47 +218,3 @@ class Tuner:
         with self._lock:
             study.record(candidate)
             self.on_trial(study, candidate)
-
-    def _conclude(self, study: Study) -> None:
-        """Re-times the leaders against the stored winner and the untuned choice, and stores the outcome."""
-        problem = study.case.problem
-        for candidate in study.rejected:
-            if candidate.plan:
-                self.results.drop_winner(self.device, problem, candidate.plan.key)
-        passed = sorted((c for c in study.candidates if c.trial.passed), key=lambda candidate: candidate.us)
-        if not passed:
-            return
-        incumbent = self._incumbent(study)
-        default = study.by_plan.get(study.default_plan)
-        entrants = [*passed[:_FINALISTS], incumbent, default if default and default.us < 3 * passed[0].us else None]
-        finalists = list({c.plan.key: c for c in reversed(entrants) if c and c.plan}.values())
-        if len(finalists) > 1 and self._time_left() > _FINAL_SECONDS * 3 + sum(c.us for c in finalists) * 5e-6:
-            jobs = [self._job(study, c.kernel, c.plan) for c in finalists if c.plan]
-            trials = self.runner.compare(jobs, _FINAL_SECONDS)
-            if all(trial.passed for trial in trials):
-                finalists = [replace(c, trial=trial) for c, trial in zip(finalists, trials, strict=True)]
-        finalists.sort(key=lambda candidate: candidate.us)
-        # The incumbent may lie outside what this run was asked to search.
-        study.winner = next(c for c in finalists if any(c.plan is own.plan for own in passed))
-        study.default_us = next(
-            (c.us for c in finalists if c.plan and c.plan.key == study.default_plan), study.default_us
-        )
-        best_of_kernel = {candidate.kernel: candidate for candidate in reversed([*finalists, *passed])}
-        winners = [
-            Winner(problem, kernel.name, c.config, c.plan.key, c.us, c is finalists[0])
-            for kernel, c in best_of_kernel.items()
-            if c.plan
-        ]
-        self.results.set_winners(self.device, winners)
-
-    def _incumbent(self, study: Study) -> Candidate | None:
-        problem = study.case.problem
-        for winner in self.results.winners(self.device, problem.op):
-            if winner.best and winner.problem == problem and self.selector.is_current(winner):
-                kernel = self.registry.kernel(problem.op, winner.kernel)
-                assert kernel
-                plan = lower(self.registry, kernel, problem, winner.config, self.device)
-                return study.by_plan.get(plan.key) or Candidate(
-                    kernel, winner.config, plan, Trial("pass", us=winner.us)
-                )
-        return None

@@ -1,0 +1,75 @@
+"""The matrix-product kernels across configurations, precisions and epilogues."""
+
+import random
+from functools import partial
+
+import pytest
+
+from kreg.cases.fills import random_inputs
+from kreg.cases.tables import read_table, table_cases
+from kreg.check.expected import Tolerance, prepare
+from kreg.check.verify import Job
+from kreg.codegen import lower
+from kreg.core.case import Case
+from kreg.core.device import Device
+from kreg.core.problem import Step, Tensor
+from kreg.core.shared import Shared
+from kreg.tune.selection import Selector
+
+HOPPER = Device(
+    "NVIDIA H100", "NVIDIA CUDA", "1", "gpu", "nvidia", "sm_90", 132, 1024, 49152, 80 << 30, 20 << 30, 1, 90
+)
+AMPERE = Device("NVIDIA A10", "NVIDIA CUDA", "1", "gpu", "nvidia", "sm_86", 72, 1024, 49152, 24 << 30, 6 << 30, 1, 86)
+MALI = Device("Mali-G78", "ARM Platform", "1", "gpu", "arm", "", 14, 256, 32768, 4 << 30, 1 << 30, 4)
+
+SAME = {"padding": "SAME"}
+PROBLEMS = {
+    "blocked": ((2, 9, 7, 600), (3, 2, 300, 70), SAME | {"dilations": (1, 2, 1, 1)}),
+    "tiled": ((2, 9, 7, 40), (3, 2, 20, 70), SAME | {"strides": (1, 2, 1, 1)}),
+    "gemv": ((3, 1, 1, 300), (1, 1, 300, 37), {}),
+    "first_layer": ((2, 21, 19, 3), (5, 5, 3, 22), SAME | {"strides": (1, 2, 2, 1)}),
+    "winograd": ((2, 9, 7, 18), (3, 3, 18, 38), SAME),
+    "winograd_blocked": ((2, 9, 7, 32), (3, 3, 32, 37), SAME),
+}
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_random_configuration_is_right_with_an_epilogue(registry, device, runner, name, dtype):
+    x, w, attrs = PROBLEMS[name]
+    problem = registry.problem("Conv2D", {"x": Tensor(x, dtype), "w": Tensor(w, dtype, const=True)}, attrs)
+    operands = {"bias": Tensor(w[-1:], dtype, const=True), "skip": problem.outputs["y"]}
+    steps = [Step("AddV2", ("$0", "bias")), Step("AddV2", ("$1", "skip")), Step("Relu", ("$2",))]
+    problem = registry.with_epilogue(problem, steps, operands)
+    kernel = registry.kernel("Conv2D", name)
+    config = random.Random(name + dtype).choice(list(kernel.space(registry.scope(problem, device)).configs()))
+    plan = lower(registry, kernel, problem, config, device)
+    assert len(plan.programs) == 1, "the epilogue is fused, not a trailing launch"
+    workload = prepare(registry, Case(problem, "edge", partial(random_inputs, registry, problem)))
+    trial = runner.check(Job(plan, Shared(workload), Tolerance.of(registry.op("Conv2D"), kernel)))
+    assert trial.passed, (config, trial.message)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision", "kernels"),
+    [
+        (HOPPER, "fp16", {"wgmma"}),
+        (AMPERE, "tf32", {"mma"}),
+        (MALI, "fp32", {"tiled", "winograd", "first_layer"}),
+    ],
+)
+def test_an_untuned_gpu_gets_a_kernel_that_suits_it(registry, device, precision, kernels):
+    cases = table_cases(registry, registry.op("Conv2D"), read_table("resnet50_conv"), [32], precision)
+    choices = [Selector(registry, device).choose(case.problem) for case in cases[:4]]
+    assert {choice.kernel.name for choice in choices} == kernels
+    for choice in choices:
+        assert all(launch.local[0] <= device.max_work_group for launch in choice.plan.launches)
+
+
+def test_hopper_instructions_are_hidden_from_the_opencl_compiler(registry):
+    problem = registry.problem("MatMul", {"a": Tensor((512, 512), "float16"), "b": Tensor((512, 512), "float16")})
+    config = {"BM": 128, "BN": 256, "GROUPS": 2, "STAGES": 4, "SPLIT": 1, "PERSIST": False}
+    (program,) = lower(registry, registry.kernel("MatMul", "wgmma"), problem, config, HOPPER).programs
+    assert program.source.count('"//sm_90a wgmma.') == 5
+    assert '"wgmma.' not in program.source
+    assert ("stages[1024]", f"stages[{4 * 128 * (128 + 256)}]") in program.rewrites

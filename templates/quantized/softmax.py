@@ -62,5 +62,6 @@ def reference(x: Array, exps: list[int], lowest: int) -> Array:
 
 def samples(pick: Picker) -> Sample:
     shape = (*pick.choice("rows", [(1,), (9,), (2, 3, 7), ()]), pick.size("classes", most=34, long=1001))
-    beta = pick.choice("beta", [1.0, 0.4, 2.5])
+    # A long row must be steep, or every share rounds to nothing.
+    beta = pick.choice("beta", [1.0, 0.4, 2.5]) * (20 if shape[-1] > 256 else 1)
     return Sample({"x": picks.activations(pick, "x", shape)}, {"beta": beta}, picks.quant(pick, 1 / 256, -128))

@@ -33,7 +33,8 @@ def build(source):
 def execute(program, *args, status=0, runtime="Intel"):
     """The system's loader may not read OCL_ICD_FILENAMES, by which kreg finds Intel's runtime."""
     listed = os.environ.get("OCL_ICD_FILENAMES", "").split(":")
-    vendors = {"OCL_ICD_VENDORS": path for path in listed if "libintelocl" in path and runtime == "Intel"}
+    intel = next((path for path in listed if "libintelocl" in path), None)
+    vendors = {"OCL_ICD_VENDORS": intel} if intel and runtime == "Intel" else {}
     done = subprocess.run([program, *map(str, args)], capture_output=True, text=True, env=os.environ | vendors)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr

@@ -95,7 +95,7 @@ def test_a_user_s_registry_adds_a_mapping(sketch, tmp_path):
     s.registry = load_registry([tmp_path / "mine.toml"])
     assert ops(s.capture()) == ["MatrixDiag"]
     (tmp_path / "mine.toml").write_text('[tflite.MATRIX_DIAG]\nops = "MatrixDiag"\n')
-    with pytest.raises(KregError, match='tflite.MATRIX_DIAG: unknown key "ops"'):
+    with pytest.raises(KregError, match=r'tflite\.MATRIX_DIAG: unknown key "ops"'):
         tflite.mappings(load_registry([tmp_path / "mine.toml"]))
 
 

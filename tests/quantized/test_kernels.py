@@ -40,7 +40,7 @@ def test_generated_cases_do_not_saturate(registry):
     """A case whose outputs are all clamped would pass a wrong kernel."""
     for name in registry.quantized_ops.keys() - {"Quantize"}:
         rng, varied = random.Random(name), []
-        for _, problem in zip(range(12), problems(registry, name, rng), strict=False):
+        for _, problem in zip(range(40), problems(registry, name, rng), strict=False):
             y = reference(registry, problem, random_inputs(registry, problem))["y"]
             varied += [len(np.unique(y)) > 8] if y.size >= 64 else []
         assert np.mean(varied) >= 0.5, name

@@ -1,14 +1,16 @@
 import contextlib
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
+from kreg.cases.derived import derived_inputs
+from kreg.check.sanitize import Sanitizer
 from kreg.cli.options import Common, device_option
 from kreg.cli.output import json_option, print_json, print_table, progress, show_config, show_us
 from kreg.cli.recording import enter_folder, model_key
@@ -17,11 +19,15 @@ from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.files import BUILTIN
+from kreg.core.problem import Problem
+from kreg.graph.blocks import block_results
 from kreg.graph.cases import find_case
+from kreg.graph.planner import Options
 from kreg.records.recorder import versions
 from kreg.records.replay import Replayed, Replayer
 from kreg.records.tensors import TensorFolder
 from kreg.runtime.devices import list_devices, pick_device
+from kreg.store.pack import Pack
 from kreg.store.records import Record, Records, Run
 
 log = logging.getLogger("kreg")
@@ -53,27 +59,14 @@ def command(
     enter_folder(run)
     common = _as_it_was(run, moved, current).on(_device(run, device_text))
 
-    @cache
-    def check_model() -> None:
-        if run.model and model_key(common) != run.model:
-            raise KregError(f"{common.model or 'the default model'} has changed since run {run.id}; give --model")
-
-    def model_cases(record: Record) -> Sequence[Case]:
-        check_model()
-        problem = store.problem(record.problem)
-        plain = [] if record.fill else common.supply.cases(record.op, lambda other: other == problem)
-        # Fusion may rewrite a layer's weights and leave its problem as it was, so a timed layer is looked for first.
-        was_fused = record.kind != "test" and common.model and not common.no_fuse
-        fused = (
-            find_case(common.selector, common.supply.packs, problem, record.fill) if was_fused or not plain else None
-        )
-        return [fused] if fused else plain
-
     replayed: list[Replayed] = []
     with contextlib.ExitStack() as stack:
         runner, update = stack.enter_context(common.runner()), stack.enter_context(progress(len(records)))
-        replayer = Replayer(store, common.registry, common.references, lambda r: runner, model_cases, current, tensors)
-        for result in replayer.run(records, runner.slots):
+        sanitizer = None
+        if any(record.sanitize for record in records):
+            sanitizer = stack.enter_context(contextlib.closing(Sanitizer(common.device, common.timeout)))
+        runners, find = (common.selector, runner, sanitizer), _ModelCases(common, run).find
+        for result in Replayer(store, common.references, *runners, find, current, tensors).run(records):
             replayed.append(result)
             update(len(replayed), f"{len(replayed)} {result.record.op}")
     if as_json:
@@ -87,6 +80,39 @@ def command(
         r for r in replayed if len(replayed) == 1 or failed or not (r.record.kind == "trial" and r.record.failed)
     ]
     return int(any(result.trial.failed for result in counted))
+
+
+@dataclass
+class _ModelCases:
+    """Finds again the cases that came from a run's model, which is opened only if one is asked for."""
+
+    common: Common
+    run: Run
+
+    @cached_property
+    def _packs(self) -> list[Pack]:
+        if self.run.model and model_key(self.common) != self.run.model:
+            model = self.common.model or "the default model"
+            raise KregError(f"{model} has changed since run {self.run.id}; give the earlier one with --model")
+        return self.common.supply.packs
+
+    @cached_property
+    def _block(self) -> list[Case]:
+        common, options = self.common, self.run.options
+        planning = Options(common.precision, not common.no_fuse, options["kernel"])
+        blocks = (block_results(common.selector, p, options["subgraph"], planning, common.timeout) for p in self._packs)
+        return [result.test.case for block in blocks for result in block if result.test.case]
+
+    def find(self, record: Record, problem: Problem) -> Case | None:
+        common, packs = self.common, self._packs
+        if self.run.options.get("subgraph"):
+            return next((case for case in self._block if case.name == record.case), None)
+        if record.origin == "derived" and not record.fill:
+            return Case(problem, "derived", partial(derived_inputs, common.registry, problem, packs[0]))
+        # Fusion may rewrite a layer's weights and leave its problem as it was, so what was timed is looked for there.
+        fused = record.fill or (record.kind != "test" and common.model and not common.no_fuse)
+        found = find_case(common.selector, packs, problem, record.fill) if fused else None
+        return found or next(iter(common.supply.cases(record.op, lambda other: other == problem)), None)
 
 
 def _as_it_was(run: Run, overrides: dict[str, Any], current: bool) -> Common:

@@ -25,6 +25,7 @@ from kreg.registry.pins import pin
 from kreg.report.junit import write_junit
 from kreg.store.records import Record
 
+_MAX_TESTS = 1_000_000
 _ROW_KEYS = ("op", "kernel", "case", "origin", "status", "message", "warning", "config", "used")
 
 
@@ -131,7 +132,10 @@ def _choose(common: Common, suite: Suite, request: _Request) -> list[Test]:
     if tests and not wanted:
         raise KregError(f'-k "{common.keyword}" matches none of {len(tests)} tests; --dry-run without it lists them')
     pinned = choosing.pinned(wanted, common.pins, common.registry, common.device)
-    return [test for test in pinned for _ in range(request.repeat if test.case else 1)]
+    again = [test for test in pinned if test.case and not test.verdict]
+    if len(again) * request.repeat > _MAX_TESTS:
+        raise KregError(f"--repeat {request.repeat} makes more than {_MAX_TESTS:,} tests; narrow them with -k")
+    return pinned + again * (request.repeat - 1)
 
 
 def _save_references(common: Common, suite: Suite, tests: list[Test], overwrite: bool) -> list[Test]:

@@ -10,6 +10,7 @@ from kreg.cases.tables import check_size
 from kreg.check.expected import Tolerance, prepare
 from kreg.check.runner import Runner
 from kreg.check.verify import Job
+from kreg.check.winners import edge_failure
 from kreg.core.case import Case
 from kreg.core.errors import KregError, suggestion
 from kreg.core.problem import Problem
@@ -65,6 +66,8 @@ class Adoption:
 
         if not (trial := self.runner.check(job(choice))).passed:
             return trial, False
+        if failure := edge_failure(self.registry, self.runner, choice.kernel, problem, choice.config, choice.plan):
+            return failure, False
         # An entry must beat a winner tuned here; one from another device must beat whatever would run now.
         current = self.selector.choose(problem)
         contested = current.plan != choice.plan and (current.basis == "tuned" or entry.device != str(self.device))

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from importlib import metadata
-from typing import Any
 
 from kreg import __version__
 from kreg.check.expected import Tolerance
@@ -81,11 +80,11 @@ class Recorder:
             self._store.discard(record for record in self.earlier if record.number not in numbers)
 
     def add_test(self, result: Result, reproduce: str = "") -> Record:
-        test, options = result.test, self.run.options
+        test = result.test
         record = _record("test", test.op, test.kernel, result.config, result.trial)
         record.reproduce, record.sanitize = reproduce, test.sanitize
         if test.case:
-            self._describe(record, test.case, test.kernel, options.get("rtol"), options.get("atol"))
+            self._describe(record, test.case, result.tolerance)
         return self._add(record, test.case.problem if test.case else None, result.plan)
 
     def add_timed(
@@ -100,7 +99,7 @@ class Recorder:
     ) -> Record:
         record = _record(kind, case.problem.op, kernel, config, trial)
         record.default_us = default_us
-        self._describe(record, case, kernel)
+        self._describe(record, case, kernel and Tolerance.of(self.registry.op_of(case.problem), kernel))
         if kind != "trial":
             self._add_work(record, case.problem)
         return self._add(record, case.problem, plan)
@@ -112,12 +111,10 @@ class Recorder:
         self._add_work(record, problem)
         return self._add(record, problem, plan)
 
-    def _describe(self, record: Record, case: Case, kernel: Kernel | None, *override: Any) -> None:
+    def _describe(self, record: Record, case: Case, tolerance: Tolerance | None) -> None:
         record.case, record.origin, record.count = case.name, case.origin, case.count
-        record.fill, record.seed, record.source = case.fill, getattr(case, "seed", self.run.seed), case.source
-        if kernel:
-            tolerance = Tolerance.of(self.registry.op_of(case.problem), kernel, *override)
-            record.tolerance = {} if tolerance == Tolerance() else asdict(tolerance)
+        record.fill, record.seed, record.source = case.fill, case.seed, case.source
+        record.tolerance = asdict(tolerance) if tolerance and tolerance != Tolerance() else {}
 
     def _add_work(self, record: Record, problem: Problem) -> None:
         record.nbytes = sum(tensor.size * tensor.itemsize for tensor in problem.tensors.values())

@@ -3,7 +3,6 @@
 import io
 import itertools
 import logging
-import math
 import tempfile
 import zipfile
 import zlib
@@ -15,7 +14,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from kreg.cases.references import reference
+from kreg.check.expected import prepare
 from kreg.check.suite import Suite, Test
 from kreg.core.case import Arrays, Case, Origin
 from kreg.core.device import Device
@@ -54,11 +53,11 @@ class References:
         return (self._given or (state_dir() if builtin else home) / "references") / file_name(op)
 
     def _path(self, case: Case) -> Path:
-        return self.folder(case.problem.op) / f"{file_name(case.name)}.npz"
+        return self.folder(case.problem.op) / f"{file_name(_data_name(case))}.npz"
 
     def cases(self, op: str) -> dict[str, Case]:
         found = (_read_case(path) for path in sorted(self.folder(op).glob("*.npz")))
-        return {case.name: case for case in found if case.problem.op == op}
+        return {_data_name(case): case for case in found if case.problem.op == op}
 
     def _self_sufficient(self, op: str) -> bool:
         return all(form.ref for form in self.registry.forms(op))
@@ -75,10 +74,15 @@ class References:
 
     def _with_saved(self, tests: list[Test], saved: dict[str, Case], device: Device, precision: str) -> list[Test]:
         op, kernel = tests[0].op, tests[0].kernel
-        names = {test.case.name for test in tests if test.case}
+        names = {_data_name(test.case) for test in tests if test.case}
         if not kernel or not names:
             return tests
-        found = [replace(t, case=saved[t.case.name]) if t.case and t.case.name in saved else t for t in tests]
+        found = [
+            replace(test, case=replace(saved[_data_name(test.case)], variant=test.case.variant))
+            if test.case and _data_name(test.case) in saved
+            else test
+            for test in tests
+        ]
         found += [
             Test(op, kernel, case)
             for name, case in saved.items()
@@ -90,7 +94,7 @@ class References:
             return found
         cause = f"{len(names - saved.keys())} cases have no saved reference; --save-reference adds them"
         skipped = Test(op, kernel, None, verdict=Trial("skip", cause, warning=cause))
-        return [test for test in found if not test.case or test.case.name in saved] + [skipped]
+        return [test for test in found if not test.case or test.case.source == SOURCE] + [skipped]
 
     def for_timing(self, op: str, cases: Sequence[Case]) -> list[Case]:
         saved = {} if self._self_sufficient(op) else self.cases(op)
@@ -105,7 +109,7 @@ class References:
         """
         failed: list[Test] = []
         for op, group in itertools.groupby(sorted(tests, key=lambda test: test.op), key=lambda test: test.op):
-            by_name = {test.case.name: test for test in reversed(list(group)) if test.case and not test.verdict}
+            by_name = {_data_name(t.case): t for t in reversed(list(group)) if t.case and not (t.verdict or t.sanitize)}
             new = [test for test in by_name.values() if test.case and (overwrite or not self._path(test.case).exists())]
             written = self._save_true(new) or self._save_computed(suite, new, failed)
             kept = len(by_name) - len(new)
@@ -117,24 +121,21 @@ class References:
         written: list[Path] = []
         for case in (test.case for test in tests if test.case):
             try:
-                outputs = reference(self.registry, case.problem, case.inputs())
+                expected = prepare(self.registry, replace(case, expected_outputs=None)).expected
             except KregError:
                 if written or self.registry.op_of(case.problem).ref:
                     raise
                 return []
+            outputs = {name: output.value for name, output in expected.items()}
             written.append(self._write(case, outputs, "the op's reference"))
         return written
 
     def _save_computed(self, suite: Suite, tests: Sequence[Test], failed: list[Test]) -> list[Path]:
-        """Any finite values will do, but only from a run that passes every other check."""
+        """Any values will do, but only from a run that passes every other check."""
         written = []
         with tempfile.TemporaryDirectory() as scratch:
-            checks = replace(suite.checks, rtol=0.0, atol=math.inf)
-            lenient = Suite(suite.supply, suite.runner, suite.selector, checks, partial(_place, Path(scratch)))
-            blank = [
-                replace(t, case=replace(t.case, expected_outputs=partial(_zeros, t.case))) for t in tests if t.case
-            ]
-            for result in lenient.run(blank):
+            saving = Suite(suite.supply, suite.runner, suite.selector, suite.checks, partial(_place, Path(scratch)))
+            for result in saving.run([replace(test, compared=False) for test in tests]):
                 test = result.test
                 assert test.case
                 if not result.trial.passed:
@@ -156,13 +157,14 @@ class References:
         return self._path(case)
 
 
+def _data_name(case: Case) -> str:
+    """One saved case serves every configuration that runs on its data."""
+    return replace(case, variant="").name
+
+
 def _place(scratch: Path, test: Test) -> Path:
     assert test.case
     return scratch / file_name(test.case.name)
-
-
-def _zeros(case: Case) -> Arrays:
-    return {name: np.zeros(tensor.shape, numpy_dtype(tensor.dtype)) for name, tensor in case.problem.outputs.items()}
 
 
 def _unreadable(path: Path, cause: object) -> KregError:

@@ -11,7 +11,7 @@ class StudyLog:
         self._recorder = recorder
         trials = [record for record in recorder.earlier if record.kind == "trial"]
         recorder.keep_only(trials)
-        self._seen = {(trial.problem, trial.plan or digest(trial.kernel, trial.config)) for trial in trials}
+        self._seen = {(t.problem, t.plan or digest(t.kernel, t.config)): t.status for t in trials}
 
     @property
     def trials(self) -> int:
@@ -20,8 +20,9 @@ class StudyLog:
     def add_trial(self, study: Study, candidate: Candidate) -> None:
         kernel, config, plan = candidate.kernel, candidate.config, candidate.plan
         key = (study.case.problem.key, plan.key if plan else digest(kernel.name, dict(config)))
-        if key not in self._seen:
-            self._seen.add(key)
+        # A finalist that then fails its edge cases is recorded a second time.
+        if self._seen.get(key) != candidate.trial.status:
+            self._seen[key] = candidate.trial.status
             self._recorder.add_timed("trial", study.case, kernel, config, plan, candidate.trial)
 
     def conclude(self, study: Study) -> str | None:

@@ -1,5 +1,6 @@
 """Keeps the raw tensors of tests, for --save-outputs."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -42,7 +43,8 @@ class TensorFolder:
         """The worker that runs the kernel writes the outputs; this adds the rest."""
         folder = self.of(test)
         assert folder and test.case
-        self.add_workload(folder, prepare(registry, test.case))
+        with contextlib.suppress(KregError):  # the test's verdict says why there is no reference
+            self.add_workload(folder, prepare(registry, test.case))
 
     def add_workload(self, folder: Path, workload: Workload) -> None:
         arrays = {f"{name}.input": array for name, array in workload.inputs.items()}

@@ -102,7 +102,8 @@ def test_bad_options_are_refused_before_anything_is_recorded(kreg, project, stor
 
 
 def test_resume_finishes_a_killed_run(kreg, project, store, monkeypatch, tmp_path_factory):
-    command = [sys.executable, "-m", "kreg", "test", *RIGHT, *ONE_CASE, "--repeat", "100000", "--name", "long"]
+    two_cases = ("-k", "captured and (1x16@ or 8x8x64@) and not fusion")
+    command = [sys.executable, "-m", "kreg", "test", *RIGHT, *two_cases, "--repeat", "3000", "--name", "long"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while not store.tallies() and process.poll() is None:
             time.sleep(0.05)
@@ -110,13 +111,13 @@ def test_resume_finishes_a_killed_run(kreg, project, store, monkeypatch, tmp_pat
     run = store.run("long")
     finished = store.records(run)
     assert run.exit is None and finished
-    run.options["repeat"] = len(finished) + 3  # so that little is left
+    run.options["repeat"] = len(finished) // 2 + 2  # so that little is left
     store.append(run)
 
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
-    assert len(kreg("test", "--resume", "--json").json["results"]) == len(finished) + 3
+    assert len(kreg("test", "--resume", "--json").json["results"]) == 2 * run.options["repeat"]
     (resumed,) = store.runs()
-    assert resumed.exit == 0 and store.records(resumed)[:-3] == finished
+    assert resumed.exit == 0 and store.records(resumed)[: len(finished)] == finished
     assert "no interrupted test run" in kreg("test", "--resume", status=2).error
 
 

@@ -4,13 +4,15 @@ const PLOT = { width: 680, height: 300, left: 62, right: 14, top: 12, bottom: 38
 const SERIES = 6;
 const MOST_DOTS = 1500; // beyond this, dots that would overlap are drawn once
 
-/** Gives the commonest names a colour each; the rest share the last one. */
-function palette(names) {
-  const ranked = [...groupBy(names, (name) => name)].sort((a, b) => b[1].length - a[1].length).map(([name]) => name);
+/** Gives the names that are commonest `among` a colour each; the rest share the last one. */
+function palette(names, among = names) {
+  const ranked = [...groupBy(among, (name) => name)].sort((a, b) => b[1].length - a[1].length).map(([name]) => name);
   const own = ranked.length > SERIES ? ranked.slice(0, SERIES - 1) : ranked;
   const colour = (name) => `var(--series-${own.includes(name) ? own.indexOf(name) : SERIES - 1})`;
   const entry = (name) => html("span", {}, html("i", { style: `background: ${colour(name)}` }), name ?? "others");
-  return { colour, legend: html("div", { class: "legend" }, own.map(entry), own.length < ranked.length && entry(null)) };
+  const used = own.filter((name) => names.includes(name));
+  const others = names.some((name) => !own.includes(name));
+  return { colour, legend: html("div", { class: "legend" }, used.map(entry), others && entry(null)) };
 }
 
 const extent = (values) => [least(values, (value) => value), least(values, (value) => -value)];
@@ -37,11 +39,11 @@ function countScale(values, from, to) {
 }
 
 /** A point is {x, y, series, result}. An axis is {scale, title, show, also?}. `overlay` draws lines on the scales. */
-function scatter(points, across, up, overlay = () => []) {
+function scatter(points, across, up, overlay = () => [], among = undefined) {
   const { width, height, left, right, top, bottom } = PLOT;
   const x = across.scale(points.map((point) => point.x).concat(across.also ?? []), left, width - right);
   const y = up.scale(points.map((point) => point.y).concat(up.also ?? []), height - bottom, top);
-  const { colour, legend } = palette(points.map((point) => point.series));
+  const { colour, legend } = palette(points.map((point) => point.series), among);
   const cell = (point) => Math.round(x.at(point.x) / 6) * height + Math.round(y.at(point.y) / 6);
   const drawn = points.length > MOST_DOTS ? groupsOf(points, cell).map((group) => least(group, (p) => p.y)) : points;
   const dot = ({ result, ...point }) =>

@@ -11,7 +11,7 @@ function drawSummary() {
     tile(counted(kernels.length - failing), `kernels pass, of ${counted(kernels.length)} tested`, kernels.length > failing ? "good" : ""),
     tile(counted(standingTests.filter(failed).length), `of ${plural(standingTests.length, "test")} fail`, failing ? "bad" : ""),
     tile(counted(total(studies, (trials) => trials.length)), `trials on ${plural(studies.length, "problem")}`),
-    tile(gains.length ? `${Math.exp(total(gains, (gain) => gain) / gains.length).toFixed(2)}×` : "–", "tuned over untuned (geometric mean)"),
+    tile(gains.length ? `${Math.exp(total(gains, (gain) => gain) / gains.length).toFixed(2)}×` : "–", "mean gain from tuning"),
     tile(counted(runs.size), `${runs.size === 1 ? "run" : "runs"} on ${plural(devices.length, "device")}`),
   );
 }

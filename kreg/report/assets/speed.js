@@ -1,5 +1,7 @@
 // The roofline, and where a model's time goes.
 
+const timedOps = timedResults.map((result) => result.op); // so that an op has one colour in both charts
+
 function roofs({ gflops, gbps }, x, y) {
   const start = Math.max(x.domain[0], y.domain[0] / gbps);
   const [ridge, end] = [gflops / gbps, x.domain[1]];
@@ -20,8 +22,10 @@ function roofline(timed) {
     return [...scatter(points, across, up), note("No roofs: this device is not on the machine that made the report.")];
   }
   const ridge = limits.gflops / limits.gbps;
-  const chart = scatter(points, { ...across, also: [ridge / 4, ridge * 2] }, { ...up, also: [limits.gflops * 1.3] }, (x, y) => roofs(limits, x, y));
-  return [...chart, note("Roofs: the measured fp32 multiply-add rate and copy bandwidth. Caches and tensor cores can beat them.")];
+  across.also = [ridge / 4, ridge * 2];
+  up.also = [limits.gflops * 1.3];
+  const chart = scatter(points, across, up, (x, y) => roofs(limits, x, y), timedOps);
+  return [...chart, note("Measured fp32 and copy roofs. Caches, Winograd and tensor cores can beat them.")];
 }
 
 function drawRoofline() {
@@ -33,7 +37,7 @@ function drawRoofline() {
 function layerBars(layers) {
   const time = (layer) => layer.us * layer.count;
   const [sum, longest] = [total(layers, time), time(least(layers, (layer) => -time(layer)))];
-  const { colour, legend } = palette(layers.map((layer) => layer.op));
+  const { colour, legend } = palette(layers.map((layer) => layer.op), timedOps);
   const bar = (layer) => ({
     label: layer.origin === "captured" && layer.source ? layer.source.split("/").slice(-2).join("/") : layer.case,
     aside: `${layer.kernel}${layer.count > 1 ? ` ×${layer.count}` : ""}`,

@@ -40,7 +40,7 @@ function effectBars(trials) {
   const found = trials.length < 4 ? [] : effects(trials);
   if (!found.length) return empty("Too few timed configurations to tell.");
   const bar = ({ name, share, best }) => ({ label: name, aside: `fastest on average at ${best}`, share, text: percent(share) });
-  return [bars(found.map(bar)), note("The share of the variation in time that each tunable explains by itself, among the trials made.")];
+  return [bars(found.map(bar)), note("The share of the variation in time, among these trials, that each explains alone.")];
 }
 
 function drawTuning() {

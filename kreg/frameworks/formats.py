@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from kreg.core.errors import KregError, suggestion
+from kreg.core.files import read_text
 
 Kind = Literal["checkpoint", "weights", "frozen", "saved_model", "keras", "tflite", "onnx"]
 _MODEL_SUFFIXES = (".keras", ".h5", ".hdf5", ".pb", ".tflite", ".onnx")
@@ -101,8 +102,8 @@ def _in_folder(folder: Path) -> Source:
 def _latest(folder: Path, prefixes: set[Path]) -> Path:
     """The one that the `checkpoint` file names, wherever it was written; else the one with the highest step."""
     state = folder / "checkpoint"
-    text = state.read_text(errors="replace") if state.is_file() else ""
-    named = re.search(r'^model_checkpoint_path:\s*"(?:.*[/\\])?(.+)"', text, re.MULTILINE)
+    text = read_text(state) if state.is_file() else ""
+    named = re.search(r'^\s*model_checkpoint_path:\s*"(?:.*[/\\])?(.+)"', text, re.MULTILINE)
     if named and folder / named[1] in prefixes:
         return folder / named[1]
     return max(prefixes, key=lambda prefix: ([int(step) for step in re.findall(r"\d+", prefix.name)], prefix.name))

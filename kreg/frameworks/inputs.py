@@ -192,6 +192,7 @@ def _made_up(slot: Slot, shape: Shape, notes: list[str]) -> Array:
         return _strings(data, shape)
     axis = replace(slot, shape=shape).channel_axis if len(shape) == 4 and min(shape) else None
     low, high = _span(slot, axis is not None)
+    values: Array
     if axis is not None:
         batch, height, width = (size for index, size in enumerate(shape) if index != axis)
         values = np.moveaxis(synthetic.picture(rng, (batch, height, width, shape[axis])), 3, axis) * (high - low) + low

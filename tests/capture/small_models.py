@@ -79,7 +79,8 @@ def with_lambda(folder, version, name):
 
 def rescaling(folder):
     layers = keras.layers
-    keras.Sequential([layers.Input((8, 8, 3)), layers.Rescaling(1 / 255), layers.Conv2D(2, 1)]).save(folder / "m.keras")
+    standardize = layers.Normalization(mean=[124, 116, 104], variance=[58**2] * 3)
+    keras.Sequential([layers.Input((8, 8, 3)), standardize, layers.Conv2D(2, 1)]).save(folder / "m.keras")
     return folder / "m.keras"
 
 

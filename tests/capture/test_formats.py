@@ -1,6 +1,8 @@
 """Each format's pack must give what TensorFlow itself gives, through a graph of plain compute nodes."""
 
+import json
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -146,6 +148,22 @@ def test_code_in_a_model_runs_only_if_allowed(build, tmp_path, version, name):
     with pytest.raises(KregError, match=r"Lambda.*--allow-code"):
         open_model(path)
     np.testing.assert_array_equal(result(fed(path, x, tmp_path, allow_code=True)), expected)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"module": "subprocess", "class_name": "Popen", "config": {}},
+        {"module": "builtins", "class_name": "function", "config": "eval"},
+        {"class_name": "TFOpLambda", "config": {"function": "load_library"}},
+    ],
+)
+def test_a_keras_file_cannot_name_other_code(warm_tensorflow, tmp_path, layer):
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
+        archive.writestr("config.json", json.dumps({"class_name": "Sequential", "config": {"layers": [layer]}}))
+    with pytest.raises(KregError, match="--allow-code"):
+        open_model(tmp_path / "model.keras")
 
 
 def test_ops_with_side_effects_never_run(build, tmp_path):

@@ -12,6 +12,7 @@ from tensorflow.core.framework import graph_pb2, node_def_pb2
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2, trackable_object_graph_pb2
 
 from kreg.core.errors import KregError
+from kreg.core.files import read_text
 from kreg.frameworks import inputs
 from kreg.frameworks.formats import Source
 from kreg.frameworks.inputs import Slot
@@ -44,9 +45,9 @@ def load(source: Source, request: Request) -> Program:
 def _parse(path: Path, proto: Any) -> Any:
     try:
         if path.suffix == ".pbtxt":
-            return text_format.Parse(path.read_text(encoding="utf-8"), proto, allow_unknown_field=True)
+            return text_format.Parse(read_text(path), proto, allow_unknown_field=True)
         proto.ParseFromString(path.read_bytes())
-    except (message.DecodeError, text_format.ParseError, UnicodeDecodeError):
+    except (message.DecodeError, text_format.ParseError):
         raise KregError(f"{path.name} is damaged, or is not a TensorFlow {type(proto).__name__}") from None
     return proto
 

@@ -156,7 +156,8 @@ def _span(outcome: Outcome, slot: Slot) -> Span | None:
 def _is_rescaled(before: Value, after: Value) -> bool:
     """Whether the model itself divides pixels by about 255, or takes their mean of about 128 away."""
     old, new = before.array.astype(np.float64), after.array.astype(np.float64)
-    spread = max(np.ptp(new[0], axis=(0, 1)).min(), np.ptp(new[0], axis=(1, 2)).min()) if new.ndim == 4 else np.ptp(new)
+    # Within a channel, whichever axis holds the channels: they may each be shifted by a mean of their own.
+    spread = min(np.median(np.ptp(new, axes)) for axes in ((1, 2), (2, 3))) if new.ndim == 4 else np.ptp(new)
     return bool(spread < np.ptp(old) / 30 or new.mean() - old.mean() < -30)
 
 

@@ -110,8 +110,10 @@ class Frame:
         """A control edge from a branch's pivot is all that ties a constant to that branch."""
         for reference in node.input:
             pivot = self.nodes.get(reference[1:]) if reference.startswith("^") else None
-            if pivot and pivot.op == "Identity" and self.nodes.get(node_name(pivot.input[0]), pivot).op == "Switch":
-                self.get(pivot.input[0])
+            if pivot and pivot.op == "Identity":
+                source = self.nodes.get(node_name(pivot.input[0]))
+                if source and source.op == "Switch":
+                    self.get(pivot.input[0])
 
     def called(self, node: Any) -> str | None:
         return (
@@ -225,7 +227,7 @@ _SPECIAL: dict[str, Callable[[Frame, Any], Sequence[Any]]] = {
     **dict.fromkeys(VARIABLES, Frame._variable),
     **dict.fromkeys(("VarIsInitializedOp", "IsVariableInitialized"), Frame._is_initialized),
     **dict.fromkeys(("Restore", "RestoreSlice", "RestoreV2"), Frame._restore),
-    "ReadVariableOp": Frame._read,
+    **dict.fromkeys(("ReadVariableOp", "RngReadAndSkip"), Frame._read),
     "VariableShape": Frame._variable_shape,
     "ResourceGather": Frame._gather,
     "Switch": Frame._switch,

@@ -1,5 +1,6 @@
 """Reads Keras 2 and Keras 3 files, without running code that they hold unless the user allows it."""
 
+import builtins
 import importlib
 import json
 import re
@@ -80,6 +81,8 @@ def _code_in(config: Any) -> Iterator[str]:
             yield f"it calls tf.{inner.get('function')}"
         if kind and module and not _TRUSTED_MODULE.fullmatch(str(module)):
             yield f"its {kind} comes from the module {module}"
+        if module == "builtins" and {str(kind), str(config.get("config"))} & set(dir(builtins)):
+            yield "it calls one of Python's built-in functions"
         config = list(config.values())
     for item in config if isinstance(config, list) else ():
         yield from _code_in(item)

@@ -8,6 +8,7 @@ if bounds:
     fixed = plan.module("elementwise/fake_quant.py").grid(*bounds, levels)
     grids = []
 else:
+    low, high = inputs[1:]
     grids = [vectors.reshaped(plan.packed(name, low.size), low.shape) for name in ("steps", "firsts")]
 
 def compute(index, width):

@@ -22,6 +22,12 @@ def widest(limit: int, extent: int) -> int:
 def fold_lanes(ctype: str, name: str, value: str, width: int, combine: Callable[[str, str], str]) -> str:
     """Statements that declare `name` as the lanes of the vector `value`, combined by halves."""
     lines = []
+    if width == 16:
+        # Lane by lane, since Oclgrind takes a swizzle of the upper eight for uninitialised.
+        upper = ", ".join(f"{value}.s{lane:x}" for lane in range(8, 16))
+        lines.append(f"const {ctype}8 {name}_upper = ({ctype}8)({upper});")
+        lines.append(f"const {ctype}8 {name}8 = {combine(f'{value}.lo', f'{name}_upper')};")
+        value, width = f"{name}8", 8
     while width > 2:
         width //= 2
         lines.append(f"const {ctype}{width} {name}{width} = {combine(f'{value}.lo', f'{value}.hi')};")

@@ -21,10 +21,11 @@ _KINDS = {
     "data race": "data race",
     "invalid read": "out-of-bounds read",
     "invalid write": "out-of-bounds write",
-    "uninitialized": "uninitialised read",
     "divergence": "barrier divergence",
     "unaligned": "unaligned access",
+    "uninitialized": "uninitialised read",
 }
+_REPORT = re.compile(r"^(\S.*)\n\tKernel: +(\S+)((?:\n(?:\t.*)?(?=\n))*)", re.MULTILINE)
 _CANNOT_SIMULATE = "OCLGRIND FATAL ERROR"
 
 
@@ -57,16 +58,15 @@ def _simulate(job: Job, timeout: float) -> Trial:
 
 
 def finding(log: str) -> str | None:
-    """The first error in Oclgrind's log, named by its kind, with the source lines that it gives."""
-    reports = [report.splitlines() for report in re.split(r"\n\s*\n(?=\S)", log.strip()) if "Kernel:" in report]
-    if not reports:
-        return None
-    lines = [line.strip() for line in reports[0]]
-    title = lines[max(next(index for index, line in enumerate(lines) if line.startswith("Kernel:")) - 1, 0)]
-    kind = next((name for word, name in _KINDS.items() if word in title.lower()), "undefined behaviour")
-    places = dict.fromkeys(line.rstrip(":") for line in lines if line.startswith("At line"))
-    kernel = next(line.split()[-1] for line in lines if line.startswith("Kernel:"))
-    return "\n".join([f"{kind} in {kernel}, found by Oclgrind: {title}", *places])
+    """The first error of each kind in Oclgrind's log, with the source lines that it gives."""
+    first: dict[str, str] = {}
+    for title, kernel, body in _REPORT.findall(log):
+        kind = next((name for word, name in _KINDS.items() if word in title.lower()), "undefined behaviour")
+        if kind not in first:
+            places = dict.fromkeys(re.findall(r"At line [^:\n]*", body))
+            first[kind] = "\n".join([f"{kind} in {kernel}, found by Oclgrind: {title}", *places])
+    # Causes come before their effects: a race or a stray read also gives unset values.
+    return "\n".join(first[kind] for kind in (*_KINDS.values(), "undefined behaviour") if kind in first) or None
 
 
 class Sanitizer(LocalRunner):
@@ -78,7 +78,7 @@ class Sanitizer(LocalRunner):
             raise KregError("--sanitize needs Oclgrind: install it, as with `apt-get install oclgrind`")
         super().__init__(device, timeout * _SLOWER)
         # An optimiser may remove a bad access, and its output trips the tracking of unset values.
-        checks = ["--data-races", "--uninitialized", "--build-options", "-cl-opt-disable", "--max-errors", "4"]
+        checks = ["--data-races", "--uninitialized", "--build-options", "-cl-opt-disable", "--max-errors", "4000"]
         limits = ["--local-mem-size", str(device.local_memory), "--max-wgsize", str(device.max_work_group)]
         self._wrapper = [program, *checks, *limits]
 
@@ -95,9 +95,7 @@ class Sanitizer(LocalRunner):
         except (BuildError, TimedOut, Died) as error:
             # The run on the real device reports true build errors, hangs and crashes.
             trial = Trial("skip", f"Oclgrind cannot run it: {_first_error(str(error))}")
-            log = f"{worker.output()}"
-        else:
-            log = worker.output()
+        log = worker.output()
         if _CANNOT_SIMULATE in log:
             worker.kill()
             return Trial("skip", f"Oclgrind cannot run it: {log.partition(_CANNOT_SIMULATE)[2].splitlines()[1]}")

@@ -78,7 +78,7 @@ class Child:
 
     def output(self) -> str:
         """What the child has printed since this was last asked."""
-        data = os.pread(self._log.fileno(), 1 << 20, self._log_read)
+        data = os.pread(self._log.fileno(), 1 << 22, self._log_read)
         self._log_read = os.fstat(self._log.fileno()).st_size
         return data.decode(errors="replace")
 

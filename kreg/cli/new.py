@@ -25,7 +25,7 @@ def command(op: str, name: str | None, file: str | None, model: str | None, shap
     from kreg.authoring.new import add_kernel
     from kreg.cli.options import Common
 
-    chosen: list[Kind] = [kind for kind in ("mako", "cl", "loopy", "numba") if kinds[kind]]  # type: ignore[misc]
+    chosen: list[Kind] = [kind for kind in ("mako", "cl", "loopy", "numba") if kinds[kind]]
     if len(chosen) > 1:
         raise click.UsageError("give one of --mako, --cl, --loopy and --numba")
     path = Path(file or DEFAULT_FILE).expanduser()

@@ -178,7 +178,7 @@ class Farm:
 
     async def _poll(self) -> None:
         try:
-            addresses = await asyncio.wait_for(self._client.nthreads(), LEASE_SECONDS)
+            addresses = await self._addresses()
         except Exception:
             self._failure = "the scheduler went away; finished trials are kept, so run the command again"
             addresses = {}
@@ -188,6 +188,13 @@ class Farm:
             self._nodes[address] = _Node(address)
             self._start(self._attend(self._nodes[address]))
         self._changed.set()
+
+    async def _addresses(self) -> Any:
+        asking = self._start(asyncio.wait_for(self._client.nthreads(), LEASE_SECONDS))
+        # Dask would go on trying to reconnect, but a scheduler that comes back has no workers.
+        while self._client.status == "running" and not asking.done():
+            await asyncio.wait([asking], timeout=_POLL_SECONDS)
+        return asking.result()  # raises if it is not done
 
     async def _watch(self) -> None:
         while not self._failure:

@@ -82,7 +82,7 @@ def _is_unchanged(path: Path, known: str) -> bool:
 def _build(builder: PlanBuilder, kernel: Kernel, config: Config) -> Generated:
     assert kernel.builder
     scope = builder.scope | dict(config)
-    with _LOOPY_LOCK, warnings.catch_warnings(), contextlib.redirect_stdout(_Diverted()):  # type: ignore[type-var]
+    with _LOOPY_LOCK, warnings.catch_warnings(), contextlib.redirect_stdout(_Diverted()):
         warnings.simplefilter("ignore")
         try:
             return _translate(kernel.builder(scope), scope, set(builder.buffers))

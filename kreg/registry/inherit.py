@@ -86,4 +86,4 @@ def contraction_op(table: Table, where: str) -> Table:
 def contraction_kernel(table: Table) -> Table:
     if "source" in table or not isinstance(table.get("tune", {}), dict):
         return table
-    return _CONTRACTION_KERNEL | table | {"tune": _CONTRACTION_KERNEL["tune"] | table.get("tune", {})}  # type: ignore[operator]
+    return _CONTRACTION_KERNEL | table | {"tune": _CONTRACTION_KERNEL["tune"] | table.get("tune", {})}

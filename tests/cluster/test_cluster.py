@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -30,11 +31,14 @@ from kreg.cluster.runner import cluster_runners
 REGISTRY = """
 [kernel.Relu.right]
 source = "relu.cl"
-tune = { WG = [64, 16], FLOOR = [0, 1] }
+tune = { WG = [64], FLOOR = [0] }
 launch = [{ entry = "relu", args = ["x", "y", "int32(y.size)"], items = ["y.size"], local = ["WG"] }]
 [kernel.Relu.wrong]
 like = "Relu.right"
 tune = { WG = [64], FLOOR = [1] }
+[kernel.Relu.mixed]
+like = "Relu.right"
+tune = { WG = [64], FLOOR = [1, 0] }
 [kernel.Relu.waits]
 source = "waits.py:relu"
 host = true
@@ -131,15 +135,17 @@ def test_each_device_model_gets_its_own_verdicts(farm, files, cpu_devices, kreg_
     assert {"device", "results", "uncovered"} <= report.keys()
     expected = {(str(d), *pair) for d in cpu_devices for pair in (("right", "pass"), ("wrong", "fail"))}
     assert {
-        (row.get("device", report["device"]), row["kernel"], row["status"]) for row in report["results"]
+        (row.get("device", report["device"]), row["kernel"], row["status"])
+        for row in report["results"]
+        if row["status"] != "skip"
     } == expected
 
 
 def test_each_device_model_gets_its_own_winners(farm, files, cpu_devices, kreg_cli, home):
     (files / "one.csv").write_text("rows,columns\n8,512\n")
-    flags = ("Relu", "--kernel", "right", "--json", "--shapes", "one.csv")
+    flags = ("Relu", "--kernel", "mixed", "--json", "--shapes", "one.csv")
     rows = kreg_cli("tune", *flags, "--cluster", farm.address, env={"KREG_DEVICE": ""}).json["results"]
-    assert [(row["config"]["FLOOR"], row["trials"], len(row["rejected"])) for row in rows] == [(0, 4, 2)] * len(
+    assert [(row["config"]["FLOOR"], row["trials"], len(row["rejected"])) for row in rows] == [(0, 2, 1)] * len(
         cpu_devices
     )
     for device in cpu_devices:
@@ -153,8 +159,12 @@ def test_tensors_travel_once_and_outputs_come_back(farm, files, device):
         with cluster_runners(Access(farm.address), device.platform, 60) as (runner,):
             registry = load_registry([files])
             supply, selector = Supply(registry, open_model(None)), Selector(registry, device)
-            suite = Suite(supply, runner, selector, Checks(seed=77), lambda test: files / test.kernel.name)
+            suite = Suite(supply, runner, selector, Checks(), lambda test: files / test.kernel.name)
             tests = [suite.collect(["Relu"], name)[0] for name in ("right", "wrong", "right")]
+            unseen = {name: -abs(array) - 77 for name, array in tests[0].case.inputs().items()}
+            tests = [
+                replace(test, case=replace(tests[0].case, inputs=unseen.copy, captured_outputs=None)) for test in tests
+            ]
             assert [result.trial.status for result in suite.run(tests)] == ["pass", "fail", "pass"]
     assert sum(farm.counts("received")) == before + 1
     assert (files / "wrong/y.npy").is_file()

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -141,13 +142,14 @@ class Backend(onnx_model.Backend):
         *,
         precision: str = "fp32",
         fuse: bool = True,
-        registry: str | Sequence[str] = (),
+        registry: Registry | Path | str | Sequence[Path | str] = (),
         **_: Any,  # ONNX's test runner passes its own settings along
     ) -> PreparedModel:
         """`model` is a ModelProto, its bytes or a path. Raises Unsupported for what has no mapping or kernel."""
-        files = registry if isinstance(registry, list | tuple) else [registry]
+        if not isinstance(registry, Registry):
+            registry = load_registry([registry] if isinstance(registry, str | Path) else registry)
         options = Options(precision=precision, fuse=fuse)
-        prepared = PreparedModel(onnx_model.load(model), _device_for(device), load_registry(files), options)
+        prepared = PreparedModel(onnx_model.load(model), _device_for(device), registry, options)
         prepared.check()
         return prepared
 

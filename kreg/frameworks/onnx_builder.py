@@ -71,6 +71,15 @@ class Value:
         """As it lies in memory. Its axis perm[i] is this value's axis i."""
         return replace(self, perm=tuple(range(self.rank)))
 
+    def made_by(self, op: str) -> "Origin | None":
+        """How the stored tensor is computed, if it is by that op."""
+        call = self.builder.calls.get(self.name)
+        if not call or call.problem.op != op:
+            return None
+        ranks = {name: self.builder.graph.tensors[name].rank for name in call.inputs.values()}
+        inputs = [Value(self.builder, name, tuple(range(ranks[name]))) for name in call.inputs.values()]
+        return Origin(inputs, call.problem.attrs)
+
     def in_stored_order(self, per_axis: Sequence[T]) -> list[T]:
         return [per_axis[self.perm.index(axis)] for axis in range(self.rank)]
 
@@ -110,6 +119,12 @@ class Value:
         return self.builder.RealDiv(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+@dataclass(frozen=True)
+class Origin:
+    inputs: list[Value]
+    attrs: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -110,11 +110,13 @@ def pad(
     if mode == "constant":
         is_zero = not (fill.array.any() if fill and fill.const else fill or value)
         return padded(g, x, pairs, None if is_zero else fill.reshape(()) if fill else value)
-    if min(flat, default=0) < 0 or mode not in ("reflect", "edge", "wrap"):
-        raise Unsupported(f"the mode {mode} with the pads {flat} is not supported")
+    if mode not in ("reflect", "edge", "wrap"):
+        raise Unsupported(f"the mode {mode} is not supported")
+    x = padded(g, x, [(min(before, 0), min(after, 0)) for before, after in pairs])
+    pairs = [(max(before, 0), max(after, 0)) for before, after in pairs]
     if mode == "reflect" and all(max(pair) < extent for pair, extent in zip(pairs, x.shape, strict=True)):
         return g.MirrorPad(x.stored, x.in_stored_order(pairs), mode="REFLECT").transpose(x.perm)
-    for axis, pair in given.items():
+    for axis, pair in enumerate(pairs):
         x = taken(g, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
     return x
 

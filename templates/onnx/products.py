@@ -31,7 +31,7 @@ def gemm(
 ) -> Value:
     if a.dtype not in FLOATS and (alpha % 1 or beta % 1):
         raise Unsupported("integer matrices need whole numbers for alpha and beta")
-    y = matmul(g, a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+    y = matmul(g, a.moveaxis(-1, -2) if transA and a.rank > 1 else a, b.transpose((1, 0)) if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is None or beta == 0:
         return y

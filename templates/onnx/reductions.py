@@ -90,8 +90,43 @@ def _over_axis(g: Builder, x: Value, axis: int, opset: int, on_last: Callable[[V
     return on_last(x.stored.moveaxis(x.perm[axis], -1)).moveaxis(-1, x.perm[axis]).transpose(x.perm)
 
 
-def softmax(g: Builder, x: Value, *, axis: int, opset: int, op: str) -> Value:
-    return _over_axis(g, x, axis, opset, lambda rows: g.call(op, rows))
+def softmax(g: Builder, x: Value, *, axis: int, opset: int) -> Value:
+    def stepwise(rows: Value) -> Value:
+        """ONNX defines it by steps that each round to float16, which the fused op's result is too far from."""
+        powers = g.Exp(rows - reduced(g, "Max", rows, [-1]))
+        return powers / reduced(g, "Sum", powers, [-1])
+
+    return _over_axis(g, x, axis, opset, stepwise if x.dtype == "float16" else g.Softmax)
+
+
+def _log_total(g: Builder, shifted: Value, axes: Sequence[int], keep: bool = True) -> Value:
+    """log(sum(exp(shifted))) where the largest is 0. The ones are summed apart, so that tiny terms still count."""
+    powers = g.Exp(shifted.astype("float32"))
+    ones = g.Floor(powers)
+    rest = reduced(g, "Sum", powers - ones, axes, keep) + (reduced(g, "Sum", ones, axes, keep) - 1)
+    return g.Log1p(rest).astype(shifted.dtype)
+
+
+def log_softmax(g: Builder, x: Value, *, axis: int, opset: int) -> Value:
+    """ONNX asks for relative accuracy near 0, where the registry's LogSoftmax, like TensorFlow's, gives 0."""
+
+    def on_last(rows: Value) -> Value:
+        shifted = rows - reduced(g, "Max", rows, [-1])
+        return shifted - _log_total(g, shifted, [-1])
+
+    return _over_axis(g, x, axis, opset, on_last)
+
+
+def log(g: Builder, x: Value) -> Value:
+    """A LogSoftmax that an exporter has spelled out gets the same accuracy."""
+    if (total := x.made_by("Sum")) and (power := total.inputs[0].made_by("Exp")):
+        shifted = power.inputs[0]
+        difference = shifted.made_by("Sub")
+        largest = difference and difference.inputs[1].made_by("Max")
+        same = difference and largest and largest.inputs[0].name == difference.inputs[0].name
+        if largest and same and largest.attrs == total.attrs | {"keep_dims": True}:
+            return _log_total(g, shifted, total.attrs["axis"], total.attrs["keep_dims"]).transpose(x.perm)
+    return g.Log(x)
 
 
 def hardmax(g: Builder, x: Value, *, axis: int, opset: int) -> Value:

@@ -190,5 +190,7 @@ def pool(
     if kind == "norm":
         powers = g.Pow(g.Abs(x.astype("float32")), p)
         return g.Pow(_sum_pool(g, powers, axes, [np.ones(a.out) for a in axes]), 1 / p).astype(x.dtype)
+    if count_include_pad and any(a.after > b.after for a, b in zip(axes, stated, strict=True)):
+        raise Unsupported("ONNX and ONNX Runtime disagree on count_include_pad where ceil_mode overhangs the padding")
     counted = [(-a.before, a.size + a.after) if count_include_pad else (0, a.size) for a in stated]
     return _sum_pool(g, x, axes, [_count(a, *span) for a, span in zip(axes, counted, strict=True)])

@@ -1,0 +1,213 @@
+"""Whole ONNX models: layouts, capture, the backend interface and its refusals."""
+
+import random
+
+import numpy as np
+import pytest
+
+import kreg
+from kreg import KregError, Unsupported
+from kreg.cases.models import open_model
+from kreg.core.problem import Tensor
+
+onnx = pytest.importorskip("onnx")
+backend = pytest.importorskip("kreg.onnx")
+
+NETWORK = """
+net (float[N, 3, 12, 12] image) => (float[N, 5] scores)
+<int64[5] grouped = {0, 2, 4, 6, 6}, int64[4] merged = {0, 8, 6, 6}, float[4] twice = {1, 1, 2, 2},
+ float zero = {0}, float six = {6}> {
+    a = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (image, w1, b1)
+    b = BatchNormalization (a, gain, b1, b1, variance)
+    c = Clip (b, zero, six)
+    d = Conv <pads = [1, 1, 1, 1], group = 8> (c, w2)
+    e = Add (d, c)
+    f = GlobalAveragePool (e)
+    gate = Sigmoid (f)
+    h = Mul (e, gate)
+    i = MaxPool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (h)
+    j = Resize <mode = "linear"> (i, , twice)
+    k = Concat <axis = 1> (j, h)
+    l = ConvTranspose <strides = [2, 2], pads = [1, 1, 1, 1], output_padding = [1, 1]> (k, w3, b1)
+    m = GlobalAveragePool (l)
+    n = Flatten (m)
+    scores = Gemm <transB = 1> (n, w4)
+}
+"""
+WEIGHTS = {"w1": (8, 3, 3, 3), "w2": (8, 1, 3, 3), "w3": (16, 8, 3, 3), "w4": (5, 8), "b1": (8,), "gain": (8,)}
+
+
+def parse(text, opset=18, **arrays):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}, "own" : 1]>{text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in arrays.items())
+    return model
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def expected(model, **feeds):
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator(model).run(None, feeds)
+
+
+@pytest.fixture(scope="module")
+def network():
+    weights = {name: normal(*shape, seed=index) / 3 for index, (name, shape) in enumerate(WEIGHTS.items())}
+    return parse(NETWORK, variance=1 + normal(8) ** 2, **weights)
+
+
+@pytest.fixture
+def saved(network, tmp_path):
+    onnx.save(network, tmp_path / "net.onnx")
+    return tmp_path / "net.onnx"
+
+
+def test_only_the_input_is_transposed(saved, registry):
+    ops = [node.op for node in open_model(saved, registry=registry).graph.nodes]
+    assert ops.count("Transpose") == 1 and ops[0] == "Transpose"
+    assert {"Conv2D", "DepthwiseConv2dNative", "Relu6", "ResizeBilinear", "Conv2DBackpropInput"} <= set(ops)
+
+
+def test_a_pack_holds_the_values_of_onnx(network, saved, registry):
+    pack = open_model(saved, ["2x3x12x12"], registry)
+    (want,) = expected(network, image=pack.array(pack.graph.inputs["image"]))
+    np.testing.assert_array_equal(pack.array(pack.graph.outputs["scores"]), want)
+
+
+def test_the_commands_take_an_onnx_file(saved, kreg_cli):
+    assert kreg_cli("run", saved, "--check", "--json").json["ok"]
+    report = kreg_cli("test", "Conv2DBackpropInput", "--model", saved, "-k", "captured", "--json").json
+    assert "pass" in {row["status"] for row in report["results"]} and not report["uncovered"]
+
+
+def test_one_prepared_model_takes_any_batch(network, registry):
+    prepared = backend.prepare(network, "CPU", registry=registry)
+    for batch in (1, 2, 1):
+        image = normal(batch, 3, 12, 12)
+        np.testing.assert_allclose(prepared.run(image)["scores"], expected(network, image=image)[0], 1e-4, 1e-5)
+
+
+def test_an_input_that_decides_a_shape_is_read_on_every_run(registry, tmp_path):
+    model = parse("g (float[2, 6] x, int64[2] to) => (float[A, B] y) { r = Reshape (x, to) y = Neg (r) }")
+    prepared, x = backend.prepare(model, registry=registry), normal(2, 6)
+    for shape in ((3, 4), (4, 3), (3, 4)):
+        np.testing.assert_array_equal(prepared.run({"x": x, "to": np.array(shape)})[0], -x.reshape(shape))
+    onnx.save(model, tmp_path / "m.onnx")
+    np.save(tmp_path / "to.npy", [4, 3])
+    graph = open_model(tmp_path / "m.onnx", [f"to={tmp_path / 'to.npy'}"], registry).graph
+    assert list(graph.inputs) == ["x"] and "to: fixed at [4, 3]" in graph.notes[-1]
+
+
+def test_run_node_and_devices(registry):
+    x = normal(2, 3)
+    (y,) = backend.run_node(onnx.helper.make_node("Add", ["x", "x"], ["y"]), [x, x], registry=registry)
+    np.testing.assert_array_equal(y, x + x)
+    assert backend.supports_device("CPU") and not backend.supports_device("CPU:99")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("y = Det (x)", r"Det node y: the registry has no \[onnx.Det\]"),
+        ("y = Neg <strange = 1> (x)", "the attribute strange = 1 is not handled"),
+        ("y = Cast <to = 11> (x)", "float64"),
+        ("c = Constant <value_float = 1.0> () r = RandomUniformLike (c) y = Add (x, r)", "random"),
+        ("s = Cast <to = 7> (x) y = Reshape (x, s)", "depends on the values of x"),
+    ],
+)
+def test_refusals_come_before_any_run(registry, body, cause):
+    model = parse(f"g (float[2, 2] x) => (float[2, 2] y) {{ {body} }}")
+    assert not backend.is_compatible(model, registry=registry)
+    with pytest.raises(Unsupported, match=cause):
+        backend.prepare(model, registry=registry)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ([], "takes 1 input"),
+        ({"imge": 0}, 'did you mean "image"'),
+        (np.zeros((1, 3, 12, 12)), "must be float32, not float64"),
+        (normal(1, 12, 12, 3), r"must be \?x3x12x12"),
+    ],
+)
+def test_wrong_inputs_are_named(network, registry, inputs, cause):
+    with pytest.raises(KregError, match=cause):
+        backend.prepare(network, registry=registry).run(inputs)
+
+
+def test_an_op_without_a_mapping_is_uncovered(tmp_path, kreg_cli):
+    onnx.save(parse("g (float[3, 2, 2] x) => (float[3] y) { d = Det (x) y = Relu (d) }"), tmp_path / "m.onnx")
+    report = kreg_cli("test", "Relu", "--model", "m.onnx", "-k", "captured", "--json").json
+    assert [row["op"] for row in report["uncovered"]] == ["Det"]
+    assert "[onnx.Det]" in kreg_cli("run", "m.onnx", status=2).err
+
+
+def test_a_damaged_file_is_named(saved, registry):
+    saved.write_bytes(saved.read_bytes()[:-900])
+    with pytest.raises(KregError, match=r"net\.onnx: not a readable ONNX model"):
+        open_model(saved, registry=registry)
+
+
+def test_a_users_mapping_and_a_models_function(tmp_path):
+    (tmp_path / "mine.py").write_text("def scaled(g, x, *, gain=1.0):\n    return g.Tanh(x) * gain\n")
+    (tmp_path / "registry.toml").write_text('[onnx."own.ScaledTanh"]\nhook = "mine.py:scaled"\n')
+    function = '<domain: "own", opset_import: ["" : 18]> Leak <a> (p) => (q) { q = LeakyRelu <alpha: float = @a> (p) }'
+    text = f"g (float[5] x) => (float[5] y) {{ t = own.ScaledTanh <gain = 3.0> (x) y = own.Leak <a = 0.5> (t) }} {function}"
+    x = normal(5)
+    (y,) = kreg.onnx.run_model(parse(text), [x], registry=tmp_path / "registry.toml")
+    np.testing.assert_allclose(y, 3 * np.tanh(x) * np.where(x < 0, 0.5, 1), rtol=1e-5)
+
+
+def random_step(rng, shape):
+    """A node's text, with X for its input, and its constant operands."""
+    rank = len(shape)
+    axis = rng.randrange(rank)
+    lined_up = [extent if rng.random() < 0.5 else 1 for extent in shape[rng.randrange(rank) :]]
+    regrouped = (*shape[:axis], -1, *shape[axis + 2 :]) if rng.random() < 0.5 else (*shape[:axis], 1, *shape[axis:])
+    return rng.choice(
+        [
+            *[(f"Transpose <perm = {rng.sample(range(rank), rank)}> (X)", [])] * 4,
+            ("Sub (A, X)", [normal(*lined_up)]),
+            ("Reshape (X, A)", [np.array(regrouped)]),
+            (f"Concat <axis = {axis - rank}> (X, A)", [normal(*shape)]),
+            (f"Softmax <axis = {axis}> (X)", []),
+            (f"LogSoftmax <axis = {axis}> (X)", []),
+            (f"ReduceMax <keepdims = {int(rank < 3 or rng.random() < 0.5)}> (X, A)", [np.array([axis])]),
+            ("Slice (X, A, B, C, D)", [np.array([x]) for x in (-1, -99, axis, -2)]),
+            (f'Pad <mode = "{rng.choice(["constant", "edge"])}"> (X, A)', [np.array(rng.choices([0, 1], k=2 * rank))]),
+            ("Tile (X, A)", [np.array(rng.choices([1, 1, 2], k=rank))]),
+            ("CumSum (X, A)", [np.array(axis)]),
+            (f"Gather <axis = {axis}> (X, A)", [np.array([-1, 0])]),
+            (f"GatherElements <axis = {axis}> (X, A)", [np.full(shape, -1)]),
+            ("MatMul (X, A)", [normal(shape[-1], 3)]),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_chain_of_ops_is_right_in_any_stored_layout(registry, seed):
+    from kreg.frameworks.onnx_translate import Translator
+
+    rng, x, lines, arrays = random.Random(seed), normal(2, 3, 4, 5), [], {}
+    want = x
+    for step in range(6):
+        text, operands = random_step(rng, want.shape)
+        head, _, arguments = text.rpartition("(")
+        for letter, operand in zip("ABCD", operands, strict=False):
+            arguments, arrays[f"c{step}{letter.lower()}"] = (
+                arguments.replace(letter, f"c{step}{letter.lower()}"),
+                operand,
+            )
+        lines.append(f"v{step + 1} = {head}({arguments.replace('X', f'v{step}')}")
+        model = parse(f"g (float[2, 3, 4, 5] v0) => (float[] v{step + 1}) {{ {' '.join(lines)} }}", **arrays)
+        (want,) = expected(model, v0=x)
+    translator = Translator(registry, model)
+    graph = translator.translate({"v0": Tensor(x.shape)}, {}, ["v6"])
+    values = translator.builder.constants | {"v0": x}
+    for node in graph.nodes:
+        values |= translator.builder.evaluate(translator.builder.calls[node.name], values.__getitem__)
+    np.testing.assert_allclose(values[graph.outputs["v6"]], want, rtol=1e-4, atol=1e-4, strict=True)

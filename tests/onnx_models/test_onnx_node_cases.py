@@ -1,0 +1,85 @@
+"""The onnx package's own node tests, run on kreg's kernels: each must pass at its own tolerance, or be refused."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from kreg import Unsupported
+
+onnx = pytest.importorskip("onnx")
+SHARDS = 4
+FUNCTION_SAMPLE = 24
+
+
+@pytest.fixture(scope="module")
+def cases():
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def fault(case, registry):
+    """What is wrong with the case's results, if anything. Raises Unsupported."""
+    import kreg.onnx
+
+    prepared = kreg.onnx.prepare(case.model, registry=registry)
+    for inputs, outputs in case.data_sets:
+        for got, want in zip(prepared.run(list(inputs)), map(as_array, outputs), strict=True):
+            if (got.dtype, got.shape) != (want.dtype, want.shape):
+                return f"gives {got.dtype} {got.shape}, not {want.dtype} {want.shape}"
+            # ONNX's own runner allows bfloat16 two steps.
+            rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+            if want.dtype.kind in "iub":
+                agree = got == want
+            else:
+                agree = np.isclose(got.astype(float), want.astype(float), rtol, case.atol, equal_nan=True)
+            if not agree.all():
+                return f"{np.count_nonzero(~agree)} of {want.size} values differ"
+    return None
+
+
+def count_passes(cases, registry):
+    faults = {}
+    for case in cases:
+        try:
+            faults[case.name] = fault(case, registry)
+        except Unsupported as error:
+            assert str(error), case.name
+    wrong = {name: text for name, text in faults.items() if text}
+    print(f"{len(faults) - len(wrong)} pass, {len(wrong)} wrong, {len(cases) - len(faults)} refused")
+    assert not wrong
+    return len(faults)
+
+
+def is_composite(case, registry):
+    """Whether it is a whole function's worth of nodes, as a graph or once it is expanded."""
+    node, *others = case.model.graph.node
+    if others or "_expanded" in case.name:
+        return True
+    if node.op_type in registry.sections["onnx"] or not onnx.defs.has(node.op_type):
+        return False
+    schema = onnx.defs.get_schema(node.op_type)
+    return schema.has_function or schema.has_context_dependent_function
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_single_ops_pass_or_are_refused(cases, registry, shard):
+    single = [case for case in cases if not is_composite(case, registry)]
+    assert count_passes(single[shard::SHARDS], registry) >= 600 // SHARDS
+
+
+def test_a_sample_of_functions_passes_or_is_refused(cases, registry):
+    composite = [case for case in cases if is_composite(case, registry)]
+    assert count_passes(composite[::FUNCTION_SAMPLE], registry) >= 20
+
+
+@pytest.mark.slow
+def test_every_function_passes_or_is_refused(cases, registry):
+    assert count_passes([case for case in cases if is_composite(case, registry)], registry) >= 600

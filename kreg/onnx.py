@@ -33,8 +33,9 @@ _KEPT = 8  # compiled forms of one model
 class PreparedModel(onnx_model.BackendRep):
     """A model is compiled for each set of input shapes, and for the values of inputs that decide shapes."""
 
-    def __init__(self, model: Any, device: Device, registry: Registry, options: Options) -> None:
-        self._model, self._device, self._registry, self._options = model, device, registry, options
+    def __init__(self, model: Any, device: Device, registry: Registry, precision: str, fuse: bool | None) -> None:
+        self._model, self._device, self._registry = model, device, registry
+        self._precision, self._fuse = precision, fuse
         self._slots = onnx_model.slots(model)
         self._outputs = [output.name for output in model.graph.output]
         self._deciding: set[str] = set()
@@ -81,7 +82,10 @@ class PreparedModel(onnx_model.BackendRep):
     def _compile(self, feeds: Arrays) -> tuple[Pipeline, list[str]]:
         source = self._translate({name: Tensor(x.shape, x.dtype.name) for name, x in feeds.items()}, feeds)
         net = read_net(self._registry, source)
-        schedule = plan_net(Selector(self._registry, self._device, Results()), net, self._options).schedule
+        # ONNX rounds after every op, and fusion does not; in 16-bit types the difference shows.
+        narrow = any(tensor.dtype in ("float16", "bfloat16") for tensor in source.graph.tensors.values())
+        options = Options(precision=self._precision, fuse=not narrow if self._fuse is None else self._fuse)
+        schedule = plan_net(Selector(self._registry, self._device, Results()), net, options).schedule
         return Pipeline(Session.open(self._device), schedule), list(schedule.inputs)
 
     def _named(self, inputs: Any) -> Arrays:
@@ -141,15 +145,14 @@ class Backend(onnx_model.Backend):
         device: str | None = None,
         *,
         precision: str = "fp32",
-        fuse: bool = True,
+        fuse: bool | None = None,
         registry: Registry | Path | str | Sequence[Path | str] = (),
         **_: Any,  # ONNX's test runner passes its own settings along
     ) -> PreparedModel:
         """`model` is a ModelProto, its bytes or a path. Raises Unsupported for what has no mapping or kernel."""
         if not isinstance(registry, Registry):
             registry = load_registry([registry] if isinstance(registry, str | Path) else registry)
-        options = Options(precision=precision, fuse=fuse)
-        prepared = PreparedModel(onnx_model.load(model), _device_for(device), registry, options)
+        prepared = PreparedModel(onnx_model.load(model), _device_for(device), registry, precision, fuse)
         prepared.check()
         return prepared
 

@@ -156,7 +156,8 @@ def test_a_users_mapping_and_a_models_function(tmp_path):
     (tmp_path / "mine.py").write_text("def scaled(g, x, *, gain=1.0):\n    return g.Tanh(x) * gain\n")
     (tmp_path / "registry.toml").write_text('[onnx."own.ScaledTanh"]\nhook = "mine.py:scaled"\n')
     function = '<domain: "own", opset_import: ["" : 18]> Leak <a> (p) => (q) { q = LeakyRelu <alpha: float = @a> (p) }'
-    text = f"g (float[5] x) => (float[5] y) {{ t = own.ScaledTanh <gain = 3.0> (x) y = own.Leak <a = 0.5> (t) }} {function}"
+    nodes = "t = own.ScaledTanh <gain = 3.0> (x) y = own.Leak <a = 0.5> (t)"
+    text = f"g (float[5] x) => (float[5] y) {{ {nodes} }} {function}"
     x = normal(5)
     (y,) = kreg.onnx.run_model(parse(text), [x], registry=tmp_path / "registry.toml")
     np.testing.assert_allclose(y, 3 * np.tanh(x) * np.where(x < 0, 0.5, 1), rtol=1e-5)

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from kreg import Unsupported
+from kreg import KregError, Unsupported
 
 onnx = pytest.importorskip("onnx")
 SHARDS = 4
@@ -52,6 +52,8 @@ def count_passes(cases, registry):
             faults[case.name] = fault(case, registry)
         except Unsupported as error:
             assert str(error), case.name
+        except KregError as error:
+            faults[case.name] = str(error)
     wrong = {name: text for name, text in faults.items() if text}
     print(f"{len(faults) - len(wrong)} pass, {len(wrong)} wrong, {len(cases) - len(faults)} refused")
     assert not wrong

@@ -115,7 +115,7 @@ def _differs(chain: Meaning, meaning: Meaning, layer: Layer) -> Trial | None:
     given = meaning.sources(layer)
     for name, expected in meaning.expected(layer).items():
         if meaning.known(name) is not None:
-            _, message = meaning.disagreement(layer, name, expected, chain.value(name, given))
+            message = meaning.disagreement(layer, name, expected, chain.value(name, given))
             if message:
                 subject = f"fusion by {', '.join(layer.rules)} changes the result at {layer.name}"
                 return Trial("fail", f'{subject} ("expected" is the fused layer, "got" the unfused chain): {message}')

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kreg.check.compare import judge
 from kreg.check.expected import Expected, Tolerance
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES, PRECISIONS
 from kreg.core.schedule import Stage
 from kreg.core.trial import Status
-from kreg.graph.meaning import Known, Meaning, expectation, judge
+from kreg.graph.meaning import Known, Meaning, expectation
 from kreg.graph.net import Layer, is_view, stored
 from kreg.graph.planner import Planned
 from kreg.graph.remote import Remote
@@ -109,15 +110,17 @@ class BatchCheck:
 
     def _stage(self, layer: Layer, index: int, stage: Stage, outputs: Arrays) -> None:
         problem, verdict, constants = stage.problem, self.verdicts.layers[index], self.planned.schedule.constants
-        inputs = {
-            key: stored(constants[at] if isinstance(at := stage.buffers[key], str) else self.values[name], spec)
-            for (key, name), spec in ((pair, problem.inputs[pair[0]]) for pair in layer.inputs.items())
-        }
+        inputs = {}
+        for key, name in layer.inputs.items():
+            location = stage.buffers[key]
+            array = constants[location] if isinstance(location, str) else self.values[name]
+            inputs[key] = stored(array, problem.inputs[key])
         expected = expectation(self.registry, problem, inputs)
         kernel = self.registry.kernel(problem.op, stage.kernel)
         assert kernel
         for key, name in layer.outputs.items():
-            verdict.note(*judge(key, outputs[key], expected[key], Tolerance.of(self.registry.op_of(problem), kernel)))
+            judged = judge(key, outputs[key], expected[key], Tolerance.of(self.registry.op_of(problem), kernel))
+            verdict.note(judged.used, judged.message)
             self.values[name], self.stage_of[name] = outputs[key], index
             error = expected[key].error
             self.slack[name] = 0.0 if error is None else float(np.linalg.norm(error[np.isfinite(error)]))
@@ -136,7 +139,7 @@ class BatchCheck:
         same_inputs = own and all(np.array_equal(array, own[0][key]) for key, array in meaning.inputs(layer).items())
         expected = own[1] if own and same_inputs else meaning.expected(layer)
         for name, array in captured.items():
-            _, message = meaning.disagreement(layer, name, expected[name], array)
+            message = meaning.disagreement(layer, name, expected[name], array)
             if message:
                 culprit = f"its entry or the fusion rules {', '.join(layer.rules)}" if layer.rules else "its entry"
                 verdict.fail("fail", f'by {culprit}, it means something else than in the framework ("got"): {message}')

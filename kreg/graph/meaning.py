@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kreg.check.compare import describe, shares_used
+from kreg.check.compare import judge
 from kreg.check.expected import Expected, Tolerance, prepare
 from kreg.core.case import Array, Arrays, Case
 from kreg.core.dtypes import DTYPES
@@ -84,25 +84,19 @@ class Meaning:
             return {name: results[key] for key, name in layer.outputs.items()}
         return {layer.output: next(iter(results.values()))}
 
-    def disagreement(self, layer: Layer, name: str, expected: Expected, other: Array) -> tuple[float, str]:
-        """The largest share of the allowance that `other` uses, and what is wrong if that is above 1."""
+    def disagreement(self, layer: Layer, name: str, expected: Expected, other: Array) -> str:
+        """What is wrong with `other`, the same tensor from a framework or an unfused chain; or nothing."""
         other = stored(other, replace(self.net.tensors[name], shape=expected.value.shape))
         dtype, model = DTYPES[other.dtype.name], self.registry.op_of(layer.problem).table.error
         tolerance = Tolerance(_OTHER_ORDER, True, model.rtol, model.atol)
         if dtype.is_float:
             roundings = (_OTHER_ORDER * dtype.roundoff * np.abs(expected.value)).astype(np.float32)
             error = roundings if expected.error is None else roundings + expected.error
-            expected = replace(expected, error=error, max_factor=max(expected.max_factor, _OTHER_ORDER))
+            expected = Expected(expected.value, error, expected.floor, max(expected.max_factor, _OTHER_ORDER))
         elif steps := sum(rule.table.steps for rule in load_rules(self.registry) if rule.name in layer.rules):
             tolerance = Tolerance(atol=steps)
-        return judge(name, other, expected, tolerance)
+        return judge(name, other, expected, tolerance).message
 
 
 def expectation(registry: Registry, problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     return prepare(registry, Case(problem, "captured", lambda: inputs)).expected
-
-
-def judge(name: str, actual: Array, expected: Expected, tolerance: Tolerance) -> tuple[float, str]:
-    shares = shares_used(actual, expected, tolerance)
-    used = float(shares.max(initial=0))
-    return used, describe(name, actual, expected, shares) if used > 1 else ""

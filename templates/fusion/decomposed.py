@@ -16,12 +16,14 @@ def layer_norm(
     mean: Value,
     variance: Value | None,
     mean_square: Value | None,
+    residue: Value | None,
     epsilon: Value,
     gamma: Value | None,
     beta: Value | None,
 ) -> Value | None:
-    spread, axes = variance or mean_square, _axes(mean, x.rank)
-    if not (spread and axes and x.size) or _axes(spread, x.rank) != axes or epsilon.size != 1:
+    axes = _axes(mean, x.rank)
+    agree = all(_axes(other, x.rank) == axes for other in (variance, mean_square, residue) if other)
+    if not (agree and axes and x.size) or epsilon.size != 1:
         return None
     y = g.LayerNorm(x, axes=axes, epsilon=float(epsilon.array.item()))
     y = g.Mul(y, gamma) if gamma else y

@@ -53,6 +53,7 @@ def epilogue(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
         yield g.Relu6(g.AddV2(activation(y.shape), g.BiasAdd(y, weights(y.shape[-1:]))))
     dense = g.BiasAdd(g.Reshape(g.MatMul(activation((6, 16)), weights((16, 12))), [2, 3, 12]), weights((12,)))
     yield g.Mul(dense, g.Sigmoid(dense))
+    yield g.AddV2(g.Einsum([activation((2, 5, 9)), weights((9, 3, 4))], equation="abc,cde->abde"), weights((3, 4)))
     yield g.Tanh(g.BatchMatMulV2(activation((2, 5, 9)), activation((2, 9, 6))))
     yield g.Relu(
         g.Conv2DBackpropInput(
@@ -84,6 +85,9 @@ def _norms(g: Builder, x: Value, axes: list[int], weights: Maker) -> Iterator[Va
     yield g.AddV2(g.Mul(x, gain), g.Sub(beta, g.Mul(mean, gain)))
     yield g.AddV2(g.Mul(x, gain), g.AddV2(g.Mul(g.Neg(mean), gain), beta))
     centred = g.Sub(x, mean)
+    square, residue = (g.Mean(part, axes, keep_dims=True) for part in (g.Square(centred), centred))
+    corrected = g.Maximum(g.Sub(square, g.Square(residue)), 0.0)
+    yield g.Mul(g.Sub(x, mean), g.Mul(g.Rsqrt(g.AddV2(corrected, 1e-6)), gamma))
     deviation = g.Sqrt(g.AddV2(g.Mean(g.Pow(centred, 2.0), axes, keep_dims=True), 1e-5))
     yield g.AddV2(g.Mul(g.RealDiv(centred, deviation), gamma), beta)
 

@@ -107,7 +107,7 @@ def test_weights_that_change_are_packed_again_and_constants_are_not(ops, monkeyp
 
 
 def test_a_registry_in_the_current_folder_is_used(tmp_path, monkeypatch):
-    (tmp_path / "registry.toml").write_text('[op.Triple]\nexpr = "3 * x"')
+    (tmp_path / "registry.toml").write_text('[op.Triple]\nexpr = "3 * x"\nattrs = {}')
     monkeypatch.chdir(tmp_path)
     close(kreg.ops.using().Triple(x=A), 3 * A)
 
@@ -161,7 +161,7 @@ def test_device_arrays_that_cannot_be_used_are_refused(ops, queue, device):
         ops.Sub(a, resident(other.queue, B))
 
 
-def test_a_fused_function_is_one_launch_and_is_traced_once_for_each_size(queue):
+def test_a_fused_function_is_one_layer_and_is_traced_once_for_each_size(queue):
     traced = []
 
     @kreg.fuse
@@ -173,7 +173,7 @@ def test_a_fused_function_is_one_launch_and_is_traced_once_for_each_size(queue):
         close(layer(a, B), np.maximum(a @ B, 0))
     assert traced == [(16, 16), (5, 16)]
     call, _ = next(reversed(engine.engine_for().calls.values()))
-    assert call._pipeline.schedule.launches == 1
+    assert len(call._pipeline.schedule.stages) == 1
     close(layer(A, b=kreg.constant(B), gain=-2), np.maximum(-2 * A @ B, 0))
     close(layer(resident(queue, A), resident(queue, B)).get(), np.maximum(A @ B, 0))
 

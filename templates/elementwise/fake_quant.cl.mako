@@ -5,7 +5,7 @@
 vectors = plan.module("lib/vectors.py")
 bottom, top = (literal(float(level)) for level in levels)
 if bounds:
-    fixed = plan.module("elementwise/fake_quant.py").grid(*bounds, levels)
+    fixed = plan.module("elementwise/fake_quant.py").grid(bounds, levels)
     grids = []
 else:
     low, high = inputs[1:]

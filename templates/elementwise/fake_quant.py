@@ -24,9 +24,9 @@ class Grid:
     last: Array
 
 
-def grid(low: Any, high: Any, levels: tuple[int, int]) -> Grid:
+def grid(bounds: tuple[Any, Any], levels: tuple[int, int]) -> Grid:
     """Moves the range so that 0 is a level. That choice is often a tie, so it follows TensorFlow in float32."""
-    low, high, (bottom, top) = np.float32(low), np.float32(high), levels
+    low, high, (bottom, top) = np.float32(bounds[0]), np.float32(bounds[1]), levels
     step = (high - low) / np.float32(top - bottom)
     zero = np.floor(np.fmin(np.fmax(bottom - low / step, bottom), top).astype(np.float64) + 0.5)
     return Grid(step.astype(np.float64), bottom - zero, top - zero)
@@ -65,13 +65,13 @@ def _position(x: Array, steps: Grid) -> Array:
 
 
 def reference(x: Array, levels: tuple[int, int], bounds: Any, low: Any = None, high: Any = None) -> Array:
-    steps = grid(*(bounds or (low, high)), levels)
+    steps = grid(bounds or (low, high), levels)
     return np.floor(_position(x, steps) + 0.5) * steps.step
 
 
 def magnitude(x: Array, y: Array, levels: tuple[int, int], bounds: Any, low: Any = None, high: Any = None) -> Array:
     """An input within rounding of the middle between two levels may go to either."""
-    steps = grid(*(bounds or (low, high)), levels)
+    steps = grid(bounds or (low, high), levels)
     undecided = np.abs(_position(x, steps) % 1 - 0.5) <= 8 * _ROUNDOFF * levels[1]
     return np.abs(y) + undecided * np.abs(steps.step) / (3 * _ROUNDOFF)
 

@@ -34,10 +34,15 @@ sqrt, reciprocal = map(_of_x, (np.sqrt, np.reciprocal))
 exp, expm1, log, log1p = map(_of_x, (np.exp, np.expm1, np.log, np.log1p))
 sin, cos, tan, asin, acos, atan = map(_of_x, (np.sin, np.cos, np.tan, np.asin, np.acos, np.atan))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_of_x, (np.sinh, np.cosh, np.tanh, np.asinh, np.acosh, np.atanh))
-floor, ceil, rint = map(_of_x, (np.floor, np.ceil, np.round))
+floor, ceil = map(_of_x, (np.floor, np.ceil))
 is_nan, is_inf, is_finite = map(_of_x, (np.isnan, np.isinf, np.isfinite))
 logical_not, invert = map(_of_x, (np.logical_not, np.invert))
 erf, erfc = map(_from_math, (math.erf, math.erfc))
+
+
+def rint(x: Array) -> Array:
+    """Unlike np.rint, this leaves integers as they are."""
+    return np.round(x)
 
 
 def rsqrt(x: Array) -> Array:

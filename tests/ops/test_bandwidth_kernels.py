@@ -5,16 +5,23 @@ import random
 import re
 import shutil
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from kreg.cases.draws import Draw, draw_problem
+from kreg.cases.fills import random_inputs
+from kreg.check.expected import Tolerance, prepare
+from kreg.check.runner import LocalRunner
+from kreg.check.verify import Job
 from kreg.codegen import lower
+from kreg.core.case import Case
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError
 from kreg.core.problem import Step, Tensor
+from kreg.core.shared import Shared
 from kreg.registry import load_registry
 
 FAMILIES = ("elementwise", "reduce", "softmax", "pool", "norm", "depthwise")
@@ -193,3 +200,18 @@ def test_warp_shuffles_compile_to_ptx(registry, hopper):
     command = [clang, "-xcl", "-Dasm=__asm__", "--target=nvptx64-nvidia-nvcl", "-march=sm_80", "-S", "-o-", "-"]
     done = subprocess.run(command, input=program.source, capture_output=True, text=True)
     assert "shfl.sync.bfly.b32" in done.stdout, done.stderr
+
+
+def test_unaligned_half_vectors_on_every_runtime(registry, cpu_devices):
+    """PoCL's vload_half8 assumes 16-byte alignment."""
+    problem = registry.problem(
+        "MaxPool", {"x": Tensor((1, 16, 3, 15), "float16")}, {"ksize": (1, 2, 2, 1), "padding": "SAME"}
+    )
+    workload = prepare(registry, Case(problem, "edge", lambda: random_inputs(registry, problem)))
+    for device in cpu_devices:
+        plan = lower(
+            registry, registry.kernel("MaxPool", "tiled"), problem, {"VEC": 16, "TH": 4, "TW": 2, "WG": 1}, device
+        )
+        with closing(LocalRunner(device, slots=1)) as runner:
+            trial = runner.check(Job(plan, Shared(workload), Tolerance()))
+        assert trial.status == "pass", f"{device}: {trial.message}"

@@ -11,7 +11,7 @@ from kreg.cli.verdicts import print_verdicts
 from kreg.core.errors import KregError
 from kreg.store.records import Record
 
-MINE = ("Relu", "--kernel", "mine")
+MINE = ("Relu", "--kernel", "mine", "--no-fuse")
 RIGHT = (*MINE, "--set", "WRONG=0")
 ONE_CASE = ("-k", "captured and 1x16@")
 
@@ -59,7 +59,9 @@ def test_a_failure_reproduces_and_replays_after_its_source_has_changed(kreg, pro
 
 
 def test_a_replay_uses_the_same_data_for_every_kind_of_case(kreg, home, tmp_path):
-    tested = kreg("test", "Softsign", "BiasAdd", "--quick", "--strict", "--save-outputs", tmp_path / "a", "--json").json
+    tested = kreg(
+        "test", "Neg", "BiasAdd", "--no-fuse", "--quick", "--strict", "--save-outputs", tmp_path / "a", "--json"
+    ).json
     assert {row["origin"] for row in tested["results"]} == {"captured", "derived", "edge"}
     kreg("replay", "last", "--save-outputs", tmp_path / "b")
     files = [path.relative_to(tmp_path / "a") for path in (tmp_path / "a").rglob("*.npy")]
@@ -102,7 +104,7 @@ def test_bad_options_are_refused_before_anything_is_recorded(kreg, project, stor
 
 
 def test_resume_finishes_a_killed_run(kreg, project, store, monkeypatch, tmp_path_factory):
-    two_cases = ("-k", "captured and (1x16@ or 8x8x64@) and not fusion")
+    two_cases = ("-k", "captured and (1x16@ or 8x8x64@)")
     command = [sys.executable, "-m", "kreg", "test", *RIGHT, *two_cases, "--repeat", "3000", "--name", "long"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while not store.tallies() and process.poll() is None:
@@ -139,10 +141,10 @@ def test_a_saved_reference_holds_an_op_that_has_no_other(kreg, project, monkeypa
         raise KregError("TensorFlow has no such op")
 
     def define(expr):
-        Path("registry.toml").write_text(f'[op.Bump]\nexpr = "{expr}"\ndtypes = ["float32"]\n')
+        Path("registry.toml").write_text(f'[op.Bump]\nexpr = "{expr}"\nattrs = {{}}\ndtypes = ["float32"]\n')
 
     monkeypatch.setattr("kreg.cases.references.ask_tensorflow", no_tensorflow)
-    flags = ("Bump", "--quick", "-k", "derived")
+    flags = ("Bump", "--quick", "--no-fuse", "-k", "derived")
     define("x * 0.5f + 1")
     kreg("test", *flags, "--save-reference")
     (file,) = Path("references/Bump").iterdir()
@@ -156,7 +158,7 @@ def test_a_saved_reference_holds_an_op_that_has_no_other(kreg, project, monkeypa
     kreg("test", *flags, "--save-reference", status=1)
     assert file.read_bytes() == saved
     kreg("test", *flags, "--replace-reference")
-    kreg("test", "Bump", "--quick")
+    kreg("test", "Bump", "--quick", "--no-fuse")
 
     file.write_bytes(saved[:100])
     assert "not a readable reference" in kreg("test", *flags, status=2).error

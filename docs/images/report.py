@@ -10,7 +10,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from kreg.cases.models import DEFAULT_PACK
-from kreg.runtime.devices import fault, list_devices
+from kreg.runtime.devices import fault, is_pocl, list_devices
 
 OPS = ("Conv2D", "MatMul", "DepthwiseConv2dNative", "MaxPool", "Mean", "Relu", "Softmax", "Transpose")
 REGISTRY = """
@@ -41,11 +41,19 @@ def record_runs(folder: Path) -> None:
     (folder / "mine.cl").write_text(SOURCE)
     shutil.copy(DEFAULT_PACK, folder)
     for device in [device for device in list_devices() if not fault(device)][:2]:
-        kreg("test", *OPS, "--quick", "--device", device.platform)
+        kreg(
+            "test",
+            *OPS,
+            "--quick",
+            "--no-fuse",
+            "-k",
+            "not edge" if is_pocl(device) else "",
+            "--device",
+            device.platform,
+        )
     kreg("test", "MatMul", "--registry", "mine.toml", "--kernel", "mine")
-    kreg("bench", "Conv2D", "--shapes", "resnet50", "--name", "untuned")
-    kreg("tune", "Conv2D", "--shapes", "resnet50", "-k", "x=1x28x28x128,w=3x3", "--trials", "60")
-    kreg("bench", "Conv2D", "--shapes", "resnet50", "--name", "tuned")
+    kreg("tune", "Conv2D", "--shapes", "resnet50", "-k", "x=1x28x28x128,w=3x3", "--trials", "40")
+    kreg("bench", "Conv2D", "--shapes", "resnet50", "-k", "x=1x56 or x=1x28")
     kreg("bench", "DepthwiseConv2dNative", "MaxPool", "Softmax", "BiasAdd")
     kreg("run", DEFAULT_PACK.name, "--profile")
     kreg("report", "-o", "report.html")

@@ -102,8 +102,8 @@ def write_winners(path: Path, winners: Iterable[Winner]) -> None:
 def _fields(winner: Winner) -> dict[str, Any]:
     problem = _without_nulls(msgspec.json.decode(winner.problem.to_json()))
     for tensor in (*problem["inputs"].values(), *problem["outputs"].values()):
-        if not tensor["const"]:
-            del tensor["const"]
+        if not tensor.get("const"):
+            tensor.pop("const", None)
     choice = {"kernel": winner.kernel, "config": dict(winner.config), "us": float(f"{winner.us:.4g}")}
     given = {key: value for key, value in problem.items() if value or key == "inputs"}
     return {"device": winner.device} | given | choice

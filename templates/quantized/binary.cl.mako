@@ -17,8 +17,8 @@ static inline ${ints} combine(${ints} a, ${ints} b) {
     b = ${fixed.call(aligned[1], f"b * {2**headroom}", VEC)};
 % endif
 % if slope:
-    const ${ints} steps = clamp(${fixed.call(slope, "a", VEC)}, ${requant.low - requant.zero}, ${requant.high - requant.zero});
-    return a < 0 ? requantize(${formula}, 0) : steps + ${requant.zero};
+    const ${ints} steps = ${fixed.call(slope, "a", VEC)};
+    return a < 0 ? requantize(${formula}, 0) : ${fixed.stored(requant, "steps", VEC)};
 % else:
     return requantize(${formula}, 0);
 % endif

@@ -16,8 +16,8 @@ __constant ${ctype} ${name}[${len(items)}] = {
 % if rounding == "twice":
 // x * multiplier / 2^31 with halves rounded up, then / 2^-shift with halves rounded away from zero.
 static inline ${ints} rescale(${ints} x, ${ints} multiplier, ${ints} shift) {
-    const ${ints} right = max(-shift, 0), mask = (${ints})(INT_MAX) >> (31 - right);
-    const ${longs} product = convert_${longs}(x << max(shift, 0)) * convert_${longs}(multiplier);
+    const ${ints} right = max(-shift, (${ints})(0)), mask = (${ints})(INT_MAX) >> (31 - right);
+    const ${longs} product = convert_${longs}(x << max(shift, (${ints})(0))) * convert_${longs}(multiplier);
     const ${ints} high = convert_${ints}((product + (1 << 30)) >> 31);
     return (high >> right) - (((mask >> 1) - (high >> 31) - (high & mask)) >> 31);
 }
@@ -33,7 +33,7 @@ static inline ${ints} rescale(${ints} x, ${longs} multiplier, ${ints} shift) {
     const ${ulongs} size = convert_${ulongs}(abs(x)), lead = clz(size) - 1;
     ${ulongs} product = mul_hi(size << lead, as_${ulongs}(multiplier) << 11);
     product += (${ulongs})(256) << (product >> 62);  // half of a double's last place
-    const ${ulongs} halves = product >> convert_${ulongs}(min(convert_${ints}(lead) - shift - 1, 63));
+    const ${ulongs} halves = product >> convert_${ulongs}(min(convert_${ints}(lead) - shift - 1, (${ints})(63)));
     const ${ints} rounded = convert_${ints}_sat((halves + 1) >> 1);
     return x < 0 ? -rounded : rounded;
 }
@@ -44,6 +44,12 @@ static inline ${ints} rescale(${ints} x, ${longs} multiplier, ${ints} shift) {
 <% kind = "long" if rescaling.rounding == "float64" else "int" %>\
 <% cast = lambda ctype, number: f"({ctype}{width})({number})" if width > 1 else number %>\
 rescale(${value}, ${cast(kind, rescaling.multipliers[0])}, ${cast("int", rescaling.shifts[0])})\
+</%def>
+
+## Bounds are spelled as vectors throughout, because Oclgrind gets the forms with scalar bounds wrong.
+<%def name="stored(requant, steps, width)">\
+<% ints = vector("int", width) %>\
+clamp(${steps}, (${ints})(${requant.low - requant.zero}), (${ints})(${requant.high - requant.zero})) + ${requant.zero}\
 </%def>
 
 ## requantize(sum, channel) gives the stored values of `width` channels; its tables are padded to `channels`.
@@ -63,6 +69,6 @@ static inline ${ints} requantize(${ints} sum, int channel) {
 % else:
     const ${ints} steps = ${call(rescaling, "sum", width)};
 % endif
-    return clamp(steps, ${requant.low - requant.zero}, ${requant.high - requant.zero}) + ${requant.zero};
+    return ${stored(requant, "steps", width)};
 }
 </%def>

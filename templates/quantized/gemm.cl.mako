@@ -48,15 +48,32 @@ static inline int16 add_dot(int16 sum, int a, int16 b) {
 }
 #endif
 % else:
-<% lanes = min(VEC, 8) %>
+<%
+lanes = min(VEC, 8)
+# Oclgrind reports .even, .lo and the like as uninitialised; shuffle() compiles to the same code.
+def indices(start, count, step=1):
+    return f"(uint{count})({', '.join(map(str, range(start, start + count * step, step)))})"
+%>
 // Written so that compilers recognise a multiply-and-add of pairs.
 static inline int${lanes} dot_pairs(int a, int${lanes} b) {
     const int${2 * lanes} products = convert_int${2 * lanes}(as_short${2 * lanes}((int${lanes})(a))) * convert_int${2 * lanes}(as_short${2 * lanes}(b));
-    return products.even + products.odd;
+    return shuffle(products, ${indices(0, lanes, 2)}) + shuffle(products, ${indices(1, lanes, 2)});
 }
 
 static inline ${ints} add_dot(${ints} sum, int a, ${ints} b) {
-    return sum + ${"(int16)(dot_pairs(a, b.lo), dot_pairs(a, b.hi))" if VEC == 16 else "dot_pairs(a, b)"};
+% if VEC > 4:
+#ifdef ${"__AVX512BW__" if VEC == 16 else "__AVX2__"}  // PoCL, which misses the form above
+    typedef short pairs __attribute__((vector_size(${4 * VEC})));
+    const pairs left = __builtin_astype((${ints})(a), pairs), right = __builtin_astype(b, pairs);
+    return sum + __builtin_astype(__builtin_ia32_pmaddwd${32 * VEC}(left, right), ${ints});
+#endif
+% endif
+% if VEC == 16:
+    const int8 low = dot_pairs(a, shuffle(b, ${indices(0, 8)})), high = dot_pairs(a, shuffle(b, ${indices(8, 8)}));
+    return sum + shuffle2(low, high, ${indices(0, 16)});
+% else:
+    return sum + dot_pairs(a, b);
+% endif
 }
 % endif
 
@@ -68,7 +85,8 @@ ${kernel("pack", weights, *biases, packed, offsets, items=[panels * NR], local=[
         ${w_type} terms[${DOT}];
         for (int i = 0; i < ${DOT}; i++) {
             const int k = step * ${DOT} + i;
-            terms[i] = n < ${gemm.n} && k < ${gemm.k} ? ${weights.load(gemm.b_index("k", "n"))} - (${w_shift}) : 0;
+            terms[i] = 0;
+            if (n < ${gemm.n} && k < ${gemm.k}) terms[i] = ${weights.load(gemm.b_index("k", "n"))} - (${w_shift});
             total += terms[i];
         }
         packed[(n / ${NR} * ${steps} + step) * ${NR} + n % ${NR}] = as_int(vload${DOT}(0, terms));
@@ -109,8 +127,7 @@ ${kernel("gemm", source, packed, offsets, y, items=[cdiv(gemm.m, MR), cdiv(panel
 % if w_rest:
         int16 sums = 0;
         for (int k = 0; k < ${gemm.k // 16}; k++) sums += convert_int16(vload16(k, patches[i]));
-        const int4 folded = sums.s0123 + sums.s4567 + sums.s89ab + sums.scdef;
-        int total = folded.s0 + folded.s1 + folded.s2 + folded.s3;
+        int total = ${" + ".join(lane("sums", index, 16) for index in range(16))};
         for (int k = ${gemm.k // 16 * 16}; k < ${gemm.k}; k++) total += patches[i][k];
         corrections[i] = total * ${w_rest};
 % endif
@@ -132,14 +149,14 @@ ${kernel("gemm", source, packed, offsets, y, items=[cdiv(gemm.m, MR), cdiv(panel
 % endfor
 % endfor
         }
-        const ${ints} tile[${NV}][${MR}] = {
+        const ${ints} tile[${NV * MR}] = {
 % for j in range(NV):
-            {${", ".join(f"sum{i}_{j}" for i in range(MR))}},
+            ${", ".join(f"sum{i}_{j}" for i in range(MR))},
 % endfor
         };
         for (int j = 0, n = panel * ${NR}; j < ${NV} && n < ${gemm.n}; j++, n += ${VEC}) {
             for (int i = 0; i < min(${MR}, ${gemm.m} - first); i++) {
-                const ${ints} result = requantize(tile[j][i], n);
+                const ${ints} result = requantize(tile[j * ${MR} + i], n);
                 const int at = (first + i) * ${gemm.n} + n;
 % if gemm.n % VEC:
                 if (n + ${VEC} > ${gemm.n}) {

@@ -17,5 +17,5 @@ ${kernel("pool", x, y, items=[y.size // VEC], local=[WG])} {
     const int count = (bottom - max(top, 0)) * (right - max(left, 0));
     result = (result > 0 ? result + count / 2 : result - count / 2) / count;
 % endif
-    ${y.store("i", f"clamp(result, {limits[0]}, {limits[1]})", VEC)};
+    ${y.store("i", f"clamp(result, ({ints})({limits[0]}), ({ints})({limits[1]}))", VEC)};
 }

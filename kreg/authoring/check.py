@@ -12,6 +12,7 @@ from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError, suggestion
 from kreg.core.files import TEMPLATES
 from kreg.frameworks import oracle, tflite
+from kreg.frameworks.onnx_mappings import OpMapping
 from kreg.frameworks.process import has_tensorflow
 from kreg.graph.rules import rule_faults
 from kreg.registry import Kernel, Op, Registry
@@ -68,6 +69,9 @@ def check_registry(registry: Registry) -> Findings:
         found.faults += rule_faults(registry)
     with found.noting():
         tflite.mappings(registry)
+    for name in registry.sections["onnx"]:
+        with found.noting():
+            OpMapping(registry, name)
     return found
 
 

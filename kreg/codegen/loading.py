@@ -1,15 +1,18 @@
 """Compiles Mako templates once for each text, and maps their Python back to their lines."""
 
+import contextlib
 import marshal
 import re
+import symtable
 import sys
+import textwrap
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
 import mako
-from mako import codegen, exceptions
+from mako import codegen, exceptions, parsetree
 from mako.lexer import Lexer
 from mako.lookup import TemplateCollection
 from mako.template import ModuleInfo, ModuleTemplate, Template
@@ -21,7 +24,7 @@ from kreg.core.files import read_text
 from kreg.registry.hooks import find_file
 from kreg.store.blobs import BlobCache
 
-_FORMAT = 1
+_FORMAT = 2
 _ORIGIN = "_kreg_origin"  # the global that marks a template's module
 _WRITES_TEXT = re.compile(r"""\s*__M_writer\(['"]""")
 
@@ -71,11 +74,25 @@ def _load(path: str, text: str, folder: Path) -> Template:
     return ModuleTemplate(module, template_filename=path, template_source=text, lookup=Lookup(folder))
 
 
+def _with_all_names(node: parsetree.Node) -> parsetree.Node:
+    """Mako's scanner misses names that a `def` uses only in a comprehension, so Python's own is asked too."""
+    if isinstance(node, parsetree.Code) and not node.ismodule:
+        with contextlib.suppress(SyntaxError):  # compiling reports it
+            body = textwrap.indent(textwrap.dedent(node.text), " ")
+            scopes = symtable.symtable(f"def block():\n{body}\n pass", "<template>", "exec").get_children()
+            for scope in scopes:
+                scopes += scope.get_children()
+                node.code.undeclared_identifiers |= {s.get_name() for s in scope.get_symbols() if s.is_global()}
+    for child in node.get_children():
+        _with_all_names(child)
+    return node
+
+
 def _compile(path: str, text: str) -> tuple[CodeType, list[int], set[int]]:
     try:
         with PARSING:
             python = codegen.compile(
-                Lexer(text, path).parse(),
+                _with_all_names(Lexer(text, path).parse()),
                 path,
                 path,
                 default_filters=["str"],

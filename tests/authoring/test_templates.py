@@ -116,6 +116,11 @@ def test_a_loopy_kernel_follows_the_files_that_it_imports(own, plan_of, tmp_path
     assert "456" in plan_of(registry, relu(registry)).programs[0].source
 
 
+def test_a_function_in_a_template_sees_every_name(own, plan_of):
+    registry = own(MAKO, {"relu.cl.mako": "<%\ndef f(v): return [lane(v, i, WG) for i in (0, 1)]\n%>${f('v')[1]}"})
+    assert plan_of(registry, relu(registry)).programs[0].source == "v.s1\n"
+
+
 def test_compiled_templates_are_reused_unless_damaged(own, plan_of, home, monkeypatch):
     registry = own(MAKO, {"relu.cl.mako": "${WG * 2}"})
     compiled, real = [], loading._compile

@@ -16,7 +16,8 @@ import pyopencl as cl
 from contest import Entrant
 from tinygrad import Device, Tensor
 from tinygrad.helpers import diskcache_get, diskcache_put
-from tinygrad.runtime.ops_cl import CLProgram
+from tinygrad.runtime.autogen.opencl import cl_device_id
+from tinygrad.runtime.ops_cl import CLDevice, CLProgram
 
 from kreg.core.case import Arrays
 from kreg.runtime.launches import prepare_launch
@@ -33,6 +34,8 @@ def entrants(session: Session, scope: dict[str, Any], inputs: Arrays) -> Iterato
     problem = scope["problem"]
     if os.environ.get("TINYGRAD_CACHED_ONLY") and not diskcache_get("searched", problem.key):
         return
+    # Left alone, it takes the first platform.
+    CLDevice.device_ids = (cl_device_id * 1)(ctypes.cast(session.queue.device.int_ptr, cl_device_id))
     first, second = inputs.values()
     if problem.op == "Conv2D":
         first, second = first.transpose(0, 3, 1, 2), second.transpose(3, 2, 0, 1)

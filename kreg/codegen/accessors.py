@@ -38,10 +38,10 @@ class Accessor:
     def load(self, index: object, width: int = 1, aligned: bool = False) -> str:
         """An expression for `width` consecutive elements."""
         index, dtype, suffix = str(index), self.tensor.dtype, vector("", width)
-        if dtype == "float16" and not (aligned and width > 1):
-            return f"vload_half{suffix}(0, {self._at(index)})"
+        if dtype == "float16" and width == 1:
+            return f"vload_half(0, {self._at(index)})"
         if dtype == "float16":
-            # One wide integer load; some compilers split vload_halfN into scalar loads.
+            # One wide integer load; some compilers split vload_halfN into scalar loads, and PoCL's needs alignment.
             return f"{self._from_half(width)}({self._raw_load('ushort', index, width, aligned)})"
         raw = self._raw_load(self.storage, index, width, aligned)
         if dtype == "bfloat16":
@@ -84,8 +84,8 @@ class Accessor:
         """A statement, without its semicolon, that applies the epilogue and writes `width` elements."""
         value = self.finish(index, value, width, aligned, column)
         index, dtype, suffix = str(index), self.tensor.dtype, vector("", width)
-        if dtype == "float16" and not (aligned and width > 1):
-            return f"vstore_half{suffix}({value}, 0, {self._at(index)})"
+        if dtype == "float16" and width == 1:
+            return f"vstore_half({value}, 0, {self._at(index)})"
         storage = self.storage
         if self._converts_pairs and dtype in ("float16", "bfloat16") and aligned and width > 1:
             return f"*(__global {vector('uint', width // 2)} *)({self._at(index)}) = {self._to_pairs(width)}({value})"
@@ -107,7 +107,8 @@ class Accessor:
             return f"{self.ptr}[{index}] = {value}"
         if aligned:
             return f"*(__global {storage}{width} *)({self._at(index)}) = {value}"
-        return f"vstore{width}({value}, 0, {self._at(index)})"
+        cast = "" if storage == self.storage else f"(__global {storage} *)"
+        return f"vstore{width}({value}, 0, {cast}{self._at(index)})"
 
     def _at(self, index: str) -> str:
         return self.ptr if index == "0" else f"{self.ptr} + {grouped(index)}"
@@ -117,7 +118,8 @@ class Accessor:
             return f"{self.ptr}[{index}]"
         if aligned:
             return f"(*(__global const {storage}{width} *)({self._at(index)}))"
-        return f"vload{width}(0, {self._at(index)})"
+        cast = "" if storage == self.storage else f"(__global const {storage} *)"
+        return f"vload{width}(0, {cast}{self._at(index)})"
 
     def _from_half(self, width: int) -> str:
         body = f"return vload_half{width}(0, (const half *)&bits);"

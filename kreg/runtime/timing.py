@@ -8,6 +8,7 @@ from dataclasses import dataclass
 _BATCH_SECONDS = 0.002
 _MAX_BATCH = 256
 _MAX_HELD_BATCH = 64
+_MAX_HOLD_SECONDS = 0.01
 _GIVE_UP = 1.5  # a candidate this many times slower than the best so far is not worth timing well
 
 
@@ -26,8 +27,8 @@ class Timing:
 class Stopwatch:
     """Times anything that can be queued and waited for, so that peers are measured just as kreg is.
 
-    `hold` keeps the device busy for about so many seconds. Calls that run faster than Python can queue them
-    then line up behind it and run back to back, as they would from a recorded graph.
+    `hold` keeps the device busy for about so many seconds. The calls line up behind it and run back to back,
+    so that the time that Python takes to queue them is not measured.
     """
 
     def __init__(
@@ -41,8 +42,8 @@ class Stopwatch:
         while self.batch < most and self.first * 1e-6 * self.batch < _BATCH_SECONDS / 2:
             self.batch = min(int(_BATCH_SECONDS * 1e6 / max(self.first, 1.0)), most)
             self.first = self.sample()
-        if hold and self.batch > 1 and self._queueing > 0.4e-6 * self.first * self.batch:
-            self._head_start = 1.3 * self._queueing
+        if hold and self._queueing > 0.01e-6 * self.first * self.batch:
+            self._head_start = min(1.3 * self._queueing, _MAX_HOLD_SECONDS)
 
     def sample(self) -> float:
         """Microseconds a call, over one batch."""

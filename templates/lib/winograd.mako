@@ -1,5 +1,8 @@
 ## Winograd's minimal filtering F(m x m, 3 x 3), for m of 2 and 4. A tile's inputs are (m + 2) x (m + 2).
 
+## A GPU needs its arrays in registers. A CPU has too few for a tile, and compiles the unrolled code very slowly.
+<%def name="unroll_on_gpus()">#pragma unroll${" 1" if device.kind == "cpu" else ""}</%def>
+
 ## One-dimensional transforms of `vec` values that lie `step` apart, in place.
 <%def name="transforms(m, vec)">
 static inline __attribute__((always_inline)) void transform_input(${vec} *d, int step) {
@@ -75,7 +78,7 @@ const int image = tile / ${down * across}, p0 = tile / ${across} % ${down} * ${m
 <%def name="read_tile(m, width)">
 <% side = m + 2 %>
 ${vector("float", width)} d[${side * side}];
-#pragma unroll
+${unroll_on_gpus()}
 for (int i = 0; i < ${side}; i++) {
     #pragma unroll
     for (int j = 0; j < ${side}; j++) {
@@ -101,10 +104,10 @@ for (int j = 0; j < ${side}; j++) {
     for (int point = j; point < ${side * side}; point += ${side}) d[point] = ${product};
     transform_output(d + j, ${side});
 }
-#pragma unroll
+${unroll_on_gpus()}
 for (int i = 0; i < ${m}; i++) {
     transform_output(d + i * ${side}, 1);
-    #pragma unroll
+    ${unroll_on_gpus()}
     for (int j = 0; j < ${m}; j++) {
         if (p0 + i >= ${P} || q0 + j >= ${Q}) continue;
         const int pixel = (image * ${P} + p0 + i) * ${Q} + q0 + j;

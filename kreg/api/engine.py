@@ -88,7 +88,8 @@ class Engine:
             held -= self.calls.popitem(last=False)[1][0].nbytes
 
     def _caller(self, queue: Any) -> CallerQueue:
-        caller = self._queues[queue] = self._queues.pop(queue, None) or CallerQueue(queue)
+        caller = self._queues[queue] = self._queues.get(queue) or CallerQueue(queue)
+        self._queues.move_to_end(queue)
         if len(self._queues) > _MAX_QUEUES:
             self._queues.popitem(last=False)
         caller.trim()

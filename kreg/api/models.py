@@ -61,7 +61,8 @@ class Model:
                     del self._built[next(iter(self._built))]
                 with self._engine.lock:
                     self._built[shapes] = self._build(inputs)
-            batches, pipeline, samples = self._built[shapes] = self._built.pop(shapes)
+            self._built[shapes] = self._built.pop(shapes)  # now the most recently used
+            batches, pipeline, samples = self._built[shapes]
             return batches.run(pipeline, inputs, samples)
 
     def _gather(self, arrays: Sequence[Any], named: dict[str, Any]) -> Arrays:

@@ -23,7 +23,7 @@ class Operator:
         self._engine, self._op, self.__name__ = engine, op, op.name
         # For each position and keyword, how its argument enters the cache key.
         kinds = {name: _list_key if name in op.table.lists else tensor_key for name in op.inputs}
-        self._readers: dict[int | str, Callable[[Any, list[Any]], Hashable]] = dict(enumerate(kinds.values()))
+        self._readers: dict[object, Callable[[Any, list[Any]], Hashable]] = dict(enumerate(kinds.values()))
         self._readers |= {keyword: kinds[name] for keyword, name in keyword_names(op, {}).items() if name in kinds}
 
     def __repr__(self) -> str:
@@ -79,7 +79,7 @@ class Operator:
         given = [*args, *keywords.values()]
         # Weights from the host are packed on every call, so they can have the kernels that were tuned for constants.
         repack = all(type(array) is np.ndarray for array in arrays) and not any(isinstance(v, Constant) for v in given)
-        names: dict[Any, str] = dict(enumerate(op.inputs)) | keyword_names(op, keywords)  # type: ignore[operator]
+        names: dict[Any, str] = dict(enumerate(op.inputs)) | keyword_names(op, keywords)
 
         def traced(slot: int | str, value: Any) -> Any:
             if slot in self._readers and isinstance(value, list | tuple):

@@ -139,7 +139,7 @@ def _document(outcome: Outcome, device: str, checked: bool) -> dict[str, Any]:
         | {"us": times.get(index), **asdict(outcome.verdicts.layers[index])}
         for index, (layer, stage) in enumerate(zip(planned.layers, schedule.stages, strict=True))
     ]
-    outputs = {}
+    outputs: dict[str, dict[str, Any]] = {}
     for key, array in outcome.outputs.items():
         verdict = outcome.verdicts.outputs.get(key)
         outputs[key] = {"shape": array.shape, "dtype": array.dtype.name, "drift": verdict and verdict.drift}

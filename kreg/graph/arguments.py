@@ -104,7 +104,7 @@ def typed_inputs(op: Op, flat: Mapping[str, Any], own_types: tuple[type, ...]) -
     def what(name: str) -> str:
         return f"{op.name}: {op.inputs.get(name) or name}"
 
-    typed = {
+    typed: dict[str, Any] = {
         name: value if isinstance(value, own_types) else as_array(value, what(name))
         for name, value in flat.items()
         if not is_literal(value)

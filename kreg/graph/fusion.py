@@ -93,7 +93,7 @@ class _Rewriter:
 
     def _rewrite(self, rule: Rule, match: Match, old: Value) -> tuple[Value, list[Layer]] | None:
         assert rule.pattern and rule.rewrite
-        self.net.layers = made = []
+        self.net.layers = made = list[Layer]()
         try:
             new = rule.rewrite({"g": self.builder, "result": old} | dict.fromkeys(rule.pattern.names) | match.values)
         except Unsupported:

@@ -37,7 +37,7 @@ def show_size(nbytes: int) -> str:
 
 def count_samples(net: Net, inputs: Mapping[str, Array]) -> int:
     """Raises OtherShape unless the inputs differ from the net's in their batch size alone."""
-    batched, counts = batched_tensors(net), set()
+    batched, counts = batched_tensors(net), set[int]()
     for key, name in net.inputs.items():
         shape, wanted, axis = inputs[key].shape, net.tensors[name].shape, int(name in batched)
         if len(shape) != len(wanted) or shape[axis:] != wanted[axis:]:

@@ -1,5 +1,7 @@
 """Rewrites that move constant arithmetic, padding and quantisation into a convolution or matrix product."""
 
+from typing import Any
+
 import numpy as np
 
 from kreg.core.case import Array
@@ -79,7 +81,7 @@ def merge_biases(
     return g.AddV2(product, _constant(g, first + second, product))
 
 
-def _window_padding(padded: Value, window: Value) -> dict[str, object] | None:
+def _window_padding(padded: Value, window: Value) -> dict[str, Any] | None:
     """The window op's attributes, with the Pad's zeros added to its own padding."""
     outer = np.array(padded.attrs["paddings"])
     assert window.layer
@@ -99,7 +101,7 @@ def pad_into_max_pool(g: Builder, result: Value, padded: Value, rectified: Value
     attrs = _window_padding(padded, result)
     if not attrs or not rectified.size:
         return None
-    pads = np.reshape(attrs["explicit_paddings"], (4, 2))  # type: ignore[call-overload]
+    pads = np.reshape(attrs["explicit_paddings"], (4, 2))
     return g.MaxPool(rectified, **attrs) if (pads.max(axis=1) < result.attrs["ksize"]).all() else None
 
 

@@ -11,7 +11,7 @@ def offset(index, axes):
     return strided_index(index, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
 
 def lanes_added(name):
-    return " + ".join(lane(name, index, VEC) for index in range(VEC)) if along else name
+    return " + ".join(map(lane, [name] * VEC, range(VEC), [VEC] * VEC)) if along else name
 
 statistic = "float" if along else value
 # Neighbouring work-items read neighbouring memory.

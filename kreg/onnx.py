@@ -139,7 +139,7 @@ def _device_for(text: str | None) -> Device:
 
 class Backend(onnx_model.Backend):
     @classmethod
-    def prepare(  # type: ignore[override]
+    def prepare(
         cls,
         model: Any,
         device: str | None = None,

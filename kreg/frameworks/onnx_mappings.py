@@ -50,7 +50,9 @@ class OpMapping:
         parameters = self.hook.parameters if self.hook else {}
         handled = {name for name, x in parameters.items() if x.kind is x.KEYWORD_ONLY} | table.attrs.keys()
         for name, value in attrs.items():
-            if name not in (*handled, *table.ignore) and not np.array_equal(value, defaults.get(name)):
+            if name not in (*handled, *table.ignore) and not (
+                name in defaults and np.array_equal(value, defaults[name])
+            ):
                 raise Unsupported(f"the attribute {name} = {value!r:.60} is not handled")
         keywords = {name: value for name, value in {**defaults, **attrs, **facts}.items() if name in handled}
         if self.hook:

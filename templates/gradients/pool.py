@@ -11,7 +11,7 @@ from kreg.core.problem import Shape, Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.core.window import Window
 
-from ..lib import sliding, windows
+from ..lib import channels, sliding, windows
 from ..movement.axes import integers, one_type
 from ..pool import op as pool
 from .spreading import spread
@@ -66,13 +66,21 @@ def average_gradient(dy: Array, N: int, C: int, rows: Window, cols: Window, plan
     return sliding.as_stored(spread([share] * (rows.taps * cols.taps), N, C, rows, cols), planar)
 
 
+def _pick(pick: Picker, explicit: bool) -> tuple[Shape, Shape, dict[str, Any]]:
+    """The shapes before and after pooling, and the attributes. TensorFlow has no gradient across channels."""
+    extents, taps, attrs = windows.pick_window(pick, dilated=False, explicit=explicit)
+    if attrs["padding"] == "VALID" and pick.choice("global", [False, False, True]):
+        taps = extents
+    x = (pick.size("batch", most=3), *extents, pick.size("channels", most=66))
+    forward: Any = sliding.in_format(Sample({"x": x}, attrs | {"ksize": (1, *taps, 1)}), channels.pick_format(pick))
+    return forward.inputs["x"], _forward(forward.inputs["x"], forward.attrs)["y"], forward.attrs
+
+
 def max_samples(pick: Picker) -> Sample:
-    forward: Any = pool.max_samples(pick)
-    pooled = _forward(forward.inputs["x"], forward.attrs)["y"]
-    return Sample({"x": forward.inputs["x"], "pooled": pooled, "dy": pooled}, forward.attrs)
+    image, pooled, attrs = _pick(pick, explicit=True)
+    return Sample({"x": image, "pooled": pooled, "dy": pooled}, attrs)
 
 
 def average_samples(pick: Picker) -> Sample:
-    forward: Any = pool.average_samples(pick)
-    image = forward.inputs["x"]
-    return Sample({"dy": _forward(image, forward.attrs)["y"]}, {**forward.attrs, "input_shape": image})
+    image, pooled, attrs = _pick(pick, explicit=False)
+    return Sample({"dy": pooled}, attrs | {"input_shape": image})

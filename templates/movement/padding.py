@@ -21,7 +21,7 @@ _AMOUNTS = [(1, 1), (0, 0), (0, 1), (3, 0), (2, 5), (0, 0)]
 def _padded(x: Tensor, paddings: Pairs, rule: Any) -> dict[str, Any]:
     amounts = pairs(paddings, "paddings", x.rank)
     y = tuple(extent + sum(pair) for extent, pair in zip(x.shape, amounts, strict=True))
-    loops, edges = loops_over(y, x.strides), []
+    loops, edges = loops_over(y, x.strides), list[Edge]()
     for axis, (before, after) in enumerate(amounts):
         if before or after:
             loops[axis] = Loop(y[axis], 0, loops[axis].write, edge=len(edges))

@@ -1,7 +1,7 @@
 """ONNX's Resize. It becomes one of TensorFlow's resizes where that reads the same pixels, and else a gather an axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from kreg.frameworks.onnx_builder import Builder, Value
 from ..resize.op import Scaling
 from .axes import along, axes_of, combined, ints, taken
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda place: np.ceil(place - 0.5),
     "round_prefer_ceil": lambda place: np.floor(place + 0.5),
     "floor": np.floor,
@@ -117,7 +117,9 @@ def resize(
         raise Unsupported(f"the mode {mode} is not supported for {x.dtype}")
     if opset < 11 and mode == "nearest" and min(scales) < 1:
         raise Unsupported("before opset 11 it does not say which neighbour a smaller image takes")
-    regions = roi.array.astype(np.float64).reshape(2, -1).T.tolist() if roi and crops else [[0, 1]] * len(named)
+    regions: list[list[float]] = [[0, 1]] * len(named)
+    if roi and crops:
+        regions = roi.array.astype(np.float64).reshape(2, -1).T.tolist()
     places, stretches = {}, {}
     for axis, out, scale, region in zip(named, outs, scales, regions, strict=True):
         if out != x.shape[axis] or scale != 1 or region != [0, 1]:

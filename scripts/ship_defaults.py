@@ -1,6 +1,6 @@
 """Writes a device's stored winners as shipped defaults.
 
-    python tools/ship_defaults.py NAME [--device TEXT] [--any-of-its-kind]
+    python scripts/ship_defaults.py NAME [--device TEXT] [--any-of-its-kind]
 
 Tune first, in a KREG_HOME that holds nothing else. The file is templates/defaults/NAME.jsonl.
 """

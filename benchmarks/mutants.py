@@ -9,6 +9,7 @@ other seeds: if any output bit differs there, or a check fails, it changes behav
 
 import argparse
 import contextlib
+import itertools
 import json
 import random
 import re
@@ -100,7 +101,7 @@ class Bench:
         return [pool[turn] for turn in range(count) for pool in pools if turn < len(pool)]
 
     def _candidates(self, kernel: Kernel, rng: random.Random) -> list[Mutant]:
-        sources = [program.source for test in list(self.tests(kernel))[:1] for program in test.plan.programs]
+        sources = [program.source for test in itertools.islice(self.tests(kernel), 1) for program in test.plan.programs]
         lines = {outline(line): line for source in sources for line in source.splitlines()}
         code = [line for line in lines.values() if not line.lstrip().startswith(("//", "#"))]
         kinds = []

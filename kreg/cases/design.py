@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kreg.cases.binaries import binaries_of, takes_sizes
 from kreg.cases.draws import FREE, Draw
 from kreg.cases.epilogues import FORMS
-from kreg.cases.explore import Explorer, Point, tiles_of
+from kreg.cases.explore import Explorer, Point, Recipe, tiles_of
 from kreg.codegen import lower
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import KregError
@@ -165,7 +165,7 @@ class Designer:
         for key, points in families.items():
             yield from points
             if key in generic:
-                count = max(self.budget.shared // len(generic), 8 if self.budget.thorough else 2)
+                count = max(self.budget.shared // len(generic), 18 if self.budget.thorough else 2)
                 yield from self._sharing(key, self._sweep(points[0]), count - count // 3)
                 others = list(self._sharing(key, self._variations(points[0]), count))
                 yield from self._cover(others, count // 3, count // 3)
@@ -187,6 +187,12 @@ class Designer:
         names = [name for name in point.draw.limits if point.draw.stretches(name)]
         own = sorted(tiles_of(point.config), reverse=True)
         others = [tile for tile in self.explorer.tiles(point.config) if tile not in own]
+        # The simplest problem, with just one size set, brings a flat index to the edges of the largest tiles.
+        simplest = self.explorer.replay(Recipe(point.draw.dtype, config=dict(point.config)))
+        for name in list(simplest.draw.limits)[:1] if simplest else ():
+            assert simplest
+            sizes = [tile + offset for tile in own[: 3 if self.budget.thorough else 1] for offset in (1, 0, -1)]
+            yield from (self.explorer.changed(simplest, {name: size}) for size in (*sizes, 1) if name in names)
         for tiles in (own[:1], own[1:], [2, *others], [2 * tile for tile in own], [128, 256, 1024]):
             edges = [(name, tile + offset) for name in names for tile in tiles for offset in (-1, 0, 1)]
             for name, value in self.rng.sample(edges, len(edges)):

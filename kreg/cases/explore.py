@@ -180,8 +180,10 @@ class Explorer:
         if problem is None or problem.quantized != self.kernel.table.quantized:
             return None
         scope = self.registry.scope(problem, self.device)
-        handled = self.kernel.table.handles
-        met = [problem.attrs[attr] == usual or attr in handled for attr, usual in self.op.table.assume.items()]
+        # The parts of Registry.refusal, one by one: a search needs to know how many of them hold.
+        kernel, assumed = self.kernel, self.op.assumed.items()
+        met = [problem.attrs[attr] == usual or kernel.handles(self.op, attr) for attr, usual in assumed]
+        met += [not kernel.contraction_misfit(problem)] if kernel.table.contraction else []
         met += [scope["dtype"] in self.kernel.dtypes, *self._evaluate(self._when, scope)]
         if all(met):
             rules = [*self.kernel.require, *(self._sensible if search else ())]

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from typing import ClassVar
 
 from kreg.check.compare import error_map, judge
 from kreg.check.runner import LocalRunner
@@ -31,6 +32,8 @@ _CANNOT_SIMULATE = "OCLGRIND FATAL ERROR"
 
 class _Worker:
     session: Session
+    # Oclgrind gives a new buffer the record of unset bytes that a freed one left, so none is ever freed.
+    kept: ClassVar[list[Executable]] = []
 
 
 def _start() -> None:
@@ -44,6 +47,7 @@ def _simulate(job: Job, timeout: float) -> Trial:
     """Buffers have their exact sizes and no poison, so that the simulator knows what is outside and what is unset."""
     session, workload = _Worker.session, job.workload.value
     executable = Executable(session, job.plan)
+    _Worker.kept.append(executable)
     for name, array in workload.inputs.items():
         session.upload(executable.buffers[name], array)
     executable.run_within(timeout)

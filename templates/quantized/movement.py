@@ -98,7 +98,7 @@ def resize_shape(x: Tensor, size: Sequence[int], **op: Any) -> dict[str, Any]:
 
 
 def resize(x: Array, down: tuple[list[Any], ...], across: tuple[list[Any], ...], exact: bool) -> Array:
-    dtype, unit = (np.int64, 1024) if exact else (np.float32, 1)
+    dtype, unit = ("int64", 1024) if exact else ("float32", 1)
     lower, right = np.array(down[2], dtype)[:, None, None], np.array(across[2], dtype)[:, None]
     total = np.zeros((), dtype)
     for cols, col_weight in ((across[0], unit - right), (across[1], right)):

@@ -1,7 +1,7 @@
 """Quantised convolutions and matrix products: y = requantize(sum((x - x_zero) * (w - w_zero)) + bias)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def _terms(x: Tensor, w: Tensor, channel_axis: int, shape: Shape, op: dict[str, 
         raise Unsupported(f"the bias must be {shape[-1]} int32 values, not {bias} {bias.dtype}")
     # LiteRT multiplies the scales of uint8 tensors in float32.
     narrow = x.dtype == "uint8" and op["rounding"] != "float64"
-    products = source.scale * w_scales.astype(np.float32 if narrow else np.float64)
+    products = np.multiply(source.scale, w_scales, dtype=np.float32 if narrow else np.float64)
     factors = products.astype(np.float64) / float(target.scale)
     requant = Requantizer.onto(target, factors, op["rounding"], op.get("activation", "NONE"))
     return {"y": shape, "x_zero": source.zero, "w_zero": w.quant.zero_point[0], "requant": requant}
@@ -137,7 +137,7 @@ def matmul(a: Array, b: Array, **op: Any) -> Array:
     return _finish(_centred(left, op["x_zero"]) @ _centred(right, op["w_zero"]), op.get("bias"), op["requant"])
 
 
-def _sample(pick: Picker, shapes: dict[str, Shape], axis: int, channels: int, attrs: dict[str, Any]) -> Sample:
+def _sample(pick: Picker, shapes: Mapping[str, Shape], axis: int, channels: int, attrs: dict[str, Any]) -> Sample:
     """`shapes` holds the input and the weights, which have `channels` output channels from `axis` on."""
     (x_name, x_shape), (w_name, w_shape) = shapes.items()
     x = picks.activations(pick, "x", x_shape)

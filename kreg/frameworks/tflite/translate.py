@@ -49,7 +49,7 @@ def _ports(model: Model, side: str) -> dict[str, int]:
     """The model's inputs or outputs, by the names in its signature where it has one."""
     signature = next((found for found in model.root.signatureDefs or () if not found.subgraphIndex), None)
     named = {
-        port.tensorIndex: (port.name or b"").decode(errors="replace") for port in getattr(signature, side, 0) or ()
+        port.tensorIndex: (port.name or b"").decode(errors="replace") for port in getattr(signature, side, None) or ()
     }
     ports: dict[str, int] = {}
     for index in indices(getattr(model.graph, side)):
@@ -150,7 +150,7 @@ class _Translator:
         return self.known[kind]
 
     def _apply(self, mapping: Mapping, inputs: list[Any], outputs: list[Value], options: dict[str, Any]) -> None:
-        scope = {"bias": None, "fused": {}} | options
+        scope: dict[str, Any] = {"bias": None, "fused": {}} | options
         scope |= {"graph": self.graph, "inputs": inputs, "outputs": outputs, "y": outputs[0]}
         scope["x"] = inputs[0] if inputs else None
         if mapping.hook:

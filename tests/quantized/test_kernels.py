@@ -26,6 +26,8 @@ def problems(registry, op, rng):
 @pytest.mark.parametrize("name", TUNABLE)
 def test_any_legal_configuration_is_exact(registry, device, runner, name, count):
     kernel, rng = registry.kernel(*name.split(".")), random.Random(f"{name}{count}")
+    if kernel.name == "q8_gemm" and device.kind != "cpu":
+        pytest.skip("the kernel is for CPUs")
     usable = (
         problem for problem in problems(registry, kernel.op, rng) if not registry.refusal(kernel, problem, device)
     )

@@ -15,7 +15,7 @@ from kreg.core.sample import Sample
 from kreg.registry import Op, Registry
 from kreg.store.pack import Pack
 
-_ATTEMPTS = 120
+_ATTEMPTS = {False: 80, True: 10}  # by whether the op is quantised, which most kernels refuse whatever is drawn
 _LARGEST_DONOR = 1 << 20
 _LARGEST_PROBLEM = 1 << 16
 
@@ -35,7 +35,7 @@ def derived_case(
     dtype = PRECISIONS[precision] if PRECISIONS[precision] in op.dtypes else op.dtypes[0]
     rng = random.Random(seed_of(op.name, "derived"))
     found: list[Problem] = []
-    for attempt in range(_ATTEMPTS if sources else 0):
+    for attempt in range(_ATTEMPTS[op.quantized] if sources else 0):
         own_shape = attempt == 0 and not op.samples and not op.table.lists
         try:
             if own_shape:

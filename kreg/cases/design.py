@@ -93,7 +93,8 @@ class Designer:
         return added
 
     def _large(self, pool: list[Point]) -> list[Point]:
-        problem, added = pool[0].problem, []
+        problem = pool[0].problem
+        added: list[Point] = []
         names = [*list(problem.outputs)[:1], *list(problem.inputs)[: 3 if self.budget.thorough else 1]]
         for size in self.budget.large:
             for name in names if size == _PAST_16_BITS else names[:1]:
@@ -127,7 +128,8 @@ class Designer:
         ]
         # A level counts for little on an output so small that most of the kernel stays idle.
         bias = [min(math.log2(point.output_size + 1), 8) / 8 - point.cost / _USUAL_COST for point in pool]
-        left, chosen = set(range(len(pool))), []
+        left = set(range(len(pool)))
+        chosen: list[Point] = []
 
         def gain(index: int) -> tuple[float, int]:
             worth = sum(_WORTH.get(name.partition(" ")[0], 1.0) for name, _ in levels[index])

@@ -150,8 +150,8 @@ class Explorer:
         """One random draw. Varying one that the kernel took, or nearly took, finds more than starting afresh."""
         rng, parent, keep = self.rng, None, 0.0
         if self.found and rng.random() < (0.9 if self._misses > 2 else 0.3):
-            point = rng.choice(list(self.found.values()))
-            parent, keep = (point.draw, point.config), rng.choice([0.4, 0.7])
+            taken = rng.choice(list(self.found.values()))
+            parent, keep = (taken.draw, taken.config), rng.choice([0.4, 0.7])
         elif self._closest and not self.found and rng.random() < 0.9:
             parent, keep = self._closest[1:], rng.choice([0.6, 0.85])
         fixed = {name: pick for name, pick in parent[0].picks.items() if rng.random() < keep} if parent else {}
@@ -177,7 +177,7 @@ class Explorer:
     def attempt(self, draw: Draw, config: Config, epilogue: str = "", search: bool = False) -> Point | None:
         """With `search`, another configuration may stand in for one that is not legal."""
         problem = self._problem(draw, epilogue)
-        if problem is None or problem.quantized != self.kernel.table.quantized:
+        if problem is None or self.registry.op_of(problem).quantized != self.kernel.table.quantized:
             return None
         scope = self.registry.scope(problem, self.device)
         # The parts of Registry.refusal, one by one: a search needs to know how many of them hold.
@@ -232,10 +232,10 @@ class Explorer:
             return None
         self._searches += 1
         with contextlib.suppress(KregError):
-            config = self.kernel.search_space(scope).first()
-            if config is not None and not all(self._evaluate(self._sensible, {**scope, **config})):
+            first = self.kernel.search_space(scope).first()
+            if first is not None and not all(self._evaluate(self._sensible, {**scope, **first})):
                 self._sensible.clear()
-            return config
+            return first
         return None
 
     def replay(self, recipe: Recipe) -> Point | None:
@@ -287,7 +287,7 @@ class Explorer:
             pending: list[dict[str, str]] = [{}]
             while pending:
                 wanted = pending.pop()
-                draw = Draw(dtype, self.rng, self.tiles(config), wanted=wanted)
+                draw = Draw(str(dtype), self.rng, self.tiles(config), wanted=wanted)
                 yield self.attempt(draw, config)
                 before: dict[str, str] = {}
                 for name, pick in draw.picks.items():

@@ -55,7 +55,7 @@ class Fault(Exception):
 class _Worker:
     session: Session
     guards: Guards
-    verified: Executable | None = None  # the last plan that passed, still bound to its data
+    verified: "_CheckedRun | None" = None  # the last plan that passed, still bound to its data
 
 
 def start(device: Device) -> None:
@@ -72,13 +72,12 @@ def build(plan: Plan) -> int:
 
 
 def verify(job: Job, timeout: float, keep_binary: bool) -> Trial:
-    _Worker.verified = None
-    run = _CheckedRun(job, timeout)
+    run, _Worker.verified = _CheckedRun(job, timeout, _Worker.verified), None
     try:
         trial = run.check(keep_binary)
     except Fault as fault:
         return fault.trial
-    _Worker.verified = run.executable
+    _Worker.verified = run
     return trial
 
 
@@ -88,11 +87,18 @@ def _uses(pattern: re.Pattern[str], source: str) -> bool:
 
 
 class _CheckedRun:
-    def __init__(self, job: Job, timeout: float) -> None:
+    def __init__(self, job: Job, timeout: float, last: "_CheckedRun | None") -> None:
         self.job, self.workload, self.timeout = job, job.workload.value, timeout
-        self.buffers = _Worker.guards.surround(job.plan)
+        # The same plan on other data is bound already, and has met every poison.
+        self._is_new = last is None or last.job.plan != job.plan
+        if last and not self._is_new:
+            self.buffers: dict[str, GuardedBuffer] = last.buffers
+            self.executable: Executable = last.executable
+        else:
+            self.buffers = _Worker.guards.surround(job.plan)
+            inner = {name: buffer.inner for name, buffer in self.buffers.items()}
+            self.executable = Executable(_Worker.session, job.plan, inner)
         self.outputs = {name: buffer for name, buffer in self.buffers.items() if buffer.spec.role == "output"}
-        self.executable = Executable(_Worker.session, job.plan, {k: buffer.inner for k, buffer in self.buffers.items()})
         self.warning = ""
 
     def _source_has(self, pattern: re.Pattern[str]) -> bool:
@@ -108,7 +114,7 @@ class _CheckedRun:
         self._check_memory()
         used = max((self._judge(name, actual) for name, actual in first.items()), default=0.0)
         self._repeat(_POISONS[1], first, "on a second call")
-        if sum(buffer.nbytes for buffer in self.job.plan.buffers) <= _THIRD_RUN_BYTES:
+        if self._is_new and sum(buffer.nbytes for buffer in self.job.plan.buffers) <= _THIRD_RUN_BYTES:
             self._repeat_after_other_inputs(first)
         return Trial("pass", used=used, warning=self.warning)
 
@@ -210,7 +216,7 @@ def _stopwatch(executable: Executable) -> timing.Stopwatch:
 def time_verified(best_us: float | None, timeout: float) -> timing.Timing:
     assert _Worker.verified
     with deadline(timeout * 6 + 1, "timing the kernel"):
-        return timing.measure(_stopwatch(_Worker.verified), best_us)
+        return timing.measure(_stopwatch(_Worker.verified.executable), best_us)
 
 
 def time_together(jobs: Sequence[Job], seconds: float, timeout: float) -> list[timing.Timing]:

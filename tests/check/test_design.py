@@ -76,7 +76,7 @@ def test_without_tensorflow_captured_outputs_stand_in(own, verdicts, monkeypatch
     for module in ("kreg.cases.references", "kreg.frameworks.process"):
         monkeypatch.setattr(f"{module}.has_tensorflow", lambda: False)
     monkeypatch.setattr("kreg.frameworks.oracle._child", None)
-    registry = own("")
+    registry = own('[op.Softsign]\nexpr = "x / (1 + fabs(x))"')
     for name in ("Relu", "Softsign"):
         monkeypatch.setattr(registry.op(name), "ref", None)
     results = verdicts(registry, "Relu", "plain", pack=open_model(None))

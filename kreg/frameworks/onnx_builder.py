@@ -191,10 +191,25 @@ class Builder:
         memory = np.empty(value.tensor.shape, bool)  # never touched, so never really allocated
         view = memory.transpose(value.perm).reshape(shape)
         if not np.may_share_memory(view, memory):
-            return self.Reshape(value, shape)
+            return self._merged(value, shape)
         wide = iter(sorted((axis for axis in range(len(shape)) if shape[axis] != 1), key=lambda a: -view.strides[a]))
         order = [axis if extent == 1 else next(wide) for axis, extent in enumerate(shape)]
         return self.Reshape(value.stored, [shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
+
+    def _merged(self, value: Value, shape: Shape) -> Value:
+        """A reshape that needs a copy. If it only merges axes, the copy leaves each about where it was stored."""
+        axes, groups = list(range(value.rank)), []
+        for extent in shape:
+            group: list[int] = []
+            while axes and (not group or math.prod(value.shape[axis] for axis in group) < extent):
+                group.append(axes.pop(0))
+            groups.append(group)
+        merged = tuple(math.prod(value.shape[axis] for axis in group) for group in groups)
+        if axes or merged != shape or not all(groups):
+            return self.Reshape(value, shape)
+        order = sorted(range(len(shape)), key=lambda index: max(value.perm[axis] for axis in groups[index]))
+        moved = value.transpose([axis for index in order for axis in groups[index]])
+        return self.Reshape(moved, [shape[index] for index in order]).transpose(np.argsort(order).tolist())
 
     def on_host(self, name: str) -> Array:
         if name in self.constants:

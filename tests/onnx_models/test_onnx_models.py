@@ -11,7 +11,9 @@ from kreg.cases.models import open_model
 from kreg.core.problem import Tensor
 
 onnx = pytest.importorskip("onnx")
+reference = pytest.importorskip("onnx.reference")
 backend = pytest.importorskip("kreg.onnx")
+Translator = pytest.importorskip("kreg.frameworks.onnx_translate").Translator
 
 NETWORK = """
 net (float[N, 3, 12, 12] image) => (float[N, 5] scores)
@@ -48,9 +50,7 @@ def normal(*shape, seed=0):
 
 
 def expected(model, **feeds):
-    from onnx.reference import ReferenceEvaluator
-
-    return ReferenceEvaluator(model).run(None, feeds)
+    return reference.ReferenceEvaluator(model).run(None, feeds)
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +69,16 @@ def test_only_the_input_is_transposed(saved, registry):
     ops = [node.op for node in open_model(saved, registry=registry).graph.nodes]
     assert ops.count("Transpose") == 1 and ops[0] == "Transpose"
     assert {"Conv2D", "DepthwiseConv2dNative", "Relu6", "ResizeBilinear", "Conv2DBackpropInput"} <= set(ops)
+
+
+def test_a_channel_shuffle_stays_channels_last(registry):
+    nodes = "a = Conv (x, w) b = Reshape (a, apart) c = Transpose <perm = [0, 2, 1, 3, 4]> (b) d = Reshape (c, whole)"
+    arrays = {"w": normal(6, 6, 1, 1), "apart": np.array([2, 2, 3, 4, 5]), "whole": np.array([2, 6, 4, 5])}
+    model = parse(f"g (float[2, 6, 4, 5] x) => (float[] y) {{ {nodes} y = Conv (d, w) }}", **arrays)
+    x = normal(2, 6, 4, 5)
+    graph = Translator(registry, model).translate({"x": Tensor(x.shape)}, {}, ["y"])
+    assert [node.op for node in graph.nodes].count("Transpose") == 3  # the input, the shuffle and the output
+    np.testing.assert_allclose(backend.run_model(model, x, registry=registry)[0], expected(model, x=x)[0], 1e-4, 1e-5)
 
 
 def test_a_pack_holds_the_values_of_onnx(network, saved, registry):
@@ -191,8 +201,6 @@ def random_step(rng, shape):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_any_chain_of_ops_is_right_in_any_stored_layout(registry, seed):
-    from kreg.frameworks.onnx_translate import Translator
-
     rng, x, lines, arrays = random.Random(seed), normal(2, 3, 4, 5), [], {}
     want = x
     for step in range(6):

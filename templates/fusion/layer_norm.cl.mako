@@ -14,28 +14,27 @@ def lanes_added(name):
     return " + ".join(map(lane, [name] * VEC, range(VEC), [VEC] * VEC)) if along else name
 
 statistic = "float" if along else value
-# Neighbouring work-items read neighbouring memory.
-member_axis, team_axis = (0, 1) if along else (1, 0)
-order = (lambda pair: pair) if along else (lambda pair: pair[::-1])
+# Neighbouring work-items read neighbouring memory, so a team's members are adjacent only if their elements are.
+apart = 1 if along else WG // TEAM
 %>
 <%def name="each_element()">for (int i = member * ${VEC if along else 1}; i < ${count}; i += ${TEAM * (VEC if along else 1)})</%def>
 <%def name="share(name)">
 % if TEAM > 1:
     partial[slot] = ${name};
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int reach = ${TEAM // 2}; reach > 0; reach /= 2) {
-        if (member < reach) partial[slot] += partial[slot + reach];
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-    ${name} = partial[slot - member];
+% for reach in [TEAM >> level for level in range(1, TEAM.bit_length())]:
+    if (member < ${reach}) partial[slot] += partial[slot + ${reach * apart}];
+    barrier(CLK_LOCAL_MEM_FENCE);
+% endfor
+    ${name} = partial[slot - member * ${apart}];
     barrier(CLK_LOCAL_MEM_FENCE);
 % endif
 </%def>
-${kernel("layer_norm", x, y, items=order([TEAM, teams]), local=order([TEAM, WG // TEAM]))} {
-    const int member = get_local_id(${member_axis}), team = get_global_id(${team_axis});
+${kernel("layer_norm", x, y, items=[cdiv(teams, WG // TEAM) * WG], local=[WG])} {
+    const int slot = get_local_id(0), member = slot / ${apart} % ${TEAM};
+    const int team = get_group_id(0) * ${WG // TEAM} + ${f"slot / {TEAM}" if along else f"slot % {apart}"};
 % if TEAM > 1:
     __local ${statistic} partial[${WG}];
-    const int slot = get_local_id(${team_axis}) * ${TEAM} + member;
     // Surplus teams repeat the last one's work, so that they reach every barrier.
     const int group = min(team, ${teams - 1}) * ${1 if along else VEC};
 % else:

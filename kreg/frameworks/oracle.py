@@ -67,7 +67,10 @@ def _ask(key: str, function: Callable[..., Any], name: str, *args: Any) -> bytes
 
 def definition(name: str) -> Definition:
     key = digest("definition", 1, name, tensorflow_version())
-    return msgspec.msgpack.decode(_ask(key, _definition, name), type=Definition)
+    answer = msgspec.msgpack.decode(_ask(key, _definition_or_refusal, name), type=Definition | str)
+    if isinstance(answer, str):
+        raise KregError(answer)
+    return answer
 
 
 def run(name: str, inputs: Mapping[str, Array | Sequence[Array]], attrs: Mapping[str, Any]) -> list[Array]:
@@ -90,8 +93,8 @@ def _raw_op(name: str) -> Any:
     import tensorflow as tf
 
     if not hasattr(tf.raw_ops, name):
-        hint = suggestion(name, dir(tf.raw_ops)) or "; an op of your own needs a `ref`"
-        raise KregError(f'TensorFlow has no op "{name}"{hint}')
+        remedy = f"an op of your own needs a `ref`, or `kreg test {name} --save-reference`"
+        raise KregError(f'TensorFlow has no op "{name}"{suggestion(name, dir(tf.raw_ops))}; {remedy}')
     return getattr(tf.raw_ops, name)
 
 
@@ -126,6 +129,14 @@ def _keywords(name: str) -> dict[str, str]:
     attrs = [attr for attr in op.attr if attr.name not in implied_attrs(op)]
     attrs.sort(key=lambda attr: attr.HasField("default_value"))
     return dict(zip((item.name for item in (*op.input_arg, *attrs)), parameters, strict=False))
+
+
+def _definition_or_refusal(name: str) -> Definition | str:
+    """As text, so that it is cached too: a user's own op would otherwise start TensorFlow in every command."""
+    try:
+        return _definition(name)
+    except KregError as error:
+        return str(error)
 
 
 def _definition(name: str) -> Definition:

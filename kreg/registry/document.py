@@ -15,6 +15,7 @@ _SLIPS = (
     (r"[\u201c\u201d\u2018\u2019]", 'it has curly quotes; use straight ones (")'),
     (r"[\u00a0\u200b\ufeff]", "it has an invisible character, such as a no-break space; type the line again"),
     (r"^(<{7}|={7}|>{7})", "it is left over from a merge conflict"),
+    (r"^\s*```", "it is a Markdown fence; delete it"),
     (r"^\s*(//|;)", "comments start with #"),
     (r"=\s*\[?\s*(True|False)\b", "write true and false in lower case"),
     (r'"[^"]*\\[^"]*"', "write paths with /, not \\"),

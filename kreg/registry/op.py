@@ -100,7 +100,13 @@ class Op:
 
     @cached_property
     def terms(self) -> Expr:
-        return Expr(self.table.error.terms, f"{self.where}.error.terms")
+        """An entry that says nothing of its errors is taken to reduce as many inputs as each output has to itself."""
+        table, where = self.table, f"{self.where}.error.terms"
+        stated = "error" in self.written or self.folder.is_relative_to(TEMPLATES.resolve())
+        if stated or table.expr or table.lists or table.optional or not self.inputs:
+            return Expr(table.error.terms, where)
+        sizes = ", ".join(f"{name}.size" for name in self.inputs)
+        return Expr(f"max(1, max(0, {sizes}) // max({table.outputs[0]}.size, 1))", where)
 
     @cached_property
     def flops(self) -> Expr | None:
@@ -122,7 +128,8 @@ class Op:
     def validate(self) -> None:
         """Reports now whatever can be found without running any code."""
         table, where = self.table, self.where
-        _ = self.dtypes, self.accepts, self.hooks, self.terms, self.flops, self.domain
+        _ = self.dtypes, self.accepts, self.hooks, self.flops, self.domain
+        Expr(table.error.terms, f"{where}.error.terms")
         if len(str(table.expr)) > MAX_C_LENGTH:
             raise KregError(f"{where}.expr: is limited to {MAX_C_LENGTH:,} characters")
         if not table.outputs:

@@ -53,13 +53,15 @@ def execute(device):
 
 @pytest.fixture(scope="session")
 def trials(runner):
-    """Runs a kernel's generated tests, or the first few and the last of them."""
+    """Runs a kernel's generated tests, or `most` of them: the first ones, and then the last."""
     pack = open_model(None)
 
     def run(registry, op, kernel="mine", most=None):
         suite = Suite(Supply(registry, pack), runner, Selector(registry, runner.device), Checks())
         tests = suite.collect([op], kernel)
-        return [result.trial for result in suite.run(tests[: most - 1] + tests[1:][-1:] if most else tests)]
+        if most:
+            tests = tests[: max(most - 1, 1)] + (tests[most - 1 :][-1:] if most > 1 else [])
+        return [result.trial for result in suite.run(tests)]
 
     return run
 

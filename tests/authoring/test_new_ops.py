@@ -68,6 +68,7 @@ def test_an_expr_op_is_tested_against_tensorflow(own, passes, trials):
 def test_a_mako_op_is_tested_against_tensorflow(own, passes, trials):
     text = '[op.L2Loss]\n[kernel.L2Loss.mine]\nsource = "l2.cl.mako"'
     passes(own(text, {"l2.cl.mako": L2_LOSS}), "L2Loss")
+    assert own(text).op("L2Loss").terms({"x": Tensor((7, 9)), "y": Tensor(())}) == 63
     wrong = trials(own(text, {"l2.cl.mako": L2_LOSS.replace("/ 2", "")}), "L2Loss", most=1)
     assert [trial.status for trial in wrong] == ["fail"]
 

@@ -99,7 +99,7 @@ class Recorder:
     ) -> Record:
         record = _record(kind, case.problem.op, kernel, config, trial)
         record.default_us = default_us
-        self._describe(record, case, kernel and Tolerance.of(self.registry.op_of(case.problem), kernel))
+        self._describe(record, case, Tolerance.of(self.registry.op_of(case.problem), kernel) if kernel else None)
         if kind != "trial":
             self._add_work(record, case.problem)
         return self._add(record, case.problem, plan)

@@ -5,7 +5,7 @@ import importlib.metadata
 import os
 import platform
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,11 @@ def _register_drivers() -> None:
 _register_drivers()
 
 import pyopencl as cl  # noqa: E402
+from pyopencl import invoker  # noqa: E402
+
+# With its disk cache off, pyopencl generates the same Python module again for every kernel object.
+if _generate := getattr(invoker, "_generate_enqueue_and_set_args_module", None):
+    invoker._generate_enqueue_and_set_args_module = lru_cache(maxsize=1024)(_generate)
 
 _VENDORS = {"nvidia": "nvidia", "advanced micro": "amd", "amd": "amd", "intel": "intel", "qualcomm": "qualcomm"}
 _VENDORS |= {"apple": "apple", "arm": "arm"}

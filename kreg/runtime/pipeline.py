@@ -16,6 +16,7 @@ from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
 
 _WIDEST_VECTOR = 128  # bytes
+_STAGES_PER_FLUSH = 4
 
 
 def buffer_alignment(device: Device) -> int:
@@ -99,8 +100,12 @@ class Pipeline:
 
     def enqueue(self) -> None:
         """Queues one run without waiting. It may overwrite the inputs, unless the schedule keeps its ports apart."""
-        for executable in self.executables:
+        on_gpu = self.session.device.kind == "gpu"
+        for index, executable in enumerate(self.executables):
             executable.enqueue()
+            # A GPU's driver may hold launches back until it is flushed, while the device idles.
+            if on_gpu and index % _STAGES_PER_FLUSH == 0:
+                self.session.queue.flush()
 
     def read(self) -> Arrays:
         outputs = {}

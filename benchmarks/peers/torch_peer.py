@@ -39,5 +39,7 @@ def _replayed(setting: str, call: Callable[[], torch.Tensor]) -> Entrant:
         for _ in range(_CALLS_IN_GRAPH):
             call()
     # The graph reads tensors that only `call` keeps alive.
-    watch = Stopwatch(lambda keep=call: graph.replay(), torch.cuda.synchronize, lambda s: torch.cuda._sleep(int(s * 2e9)))
+    watch = Stopwatch(
+        lambda keep=call: graph.replay(), torch.cuda.synchronize, lambda s: torch.cuda._sleep(int(s * 2e9))
+    )
     return Entrant("torch", setting, output, watch, _CALLS_IN_GRAPH)

@@ -111,3 +111,17 @@ def estimate_winograd(gemm: Gemm, device: Device, TILE: int, BM: int, BN: int, B
     pointwise = Gemm.of_matrices(tiles, gemm.n, gemm.channels, False, False, points)
     transforms = 7000 + points * tiles * (gemm.n + gemm.channels) * 4 / (12 * device.compute_units)
     return transforms + estimates.tiled(pointwise, device, BM, BN, BK, TM, TN)
+
+
+def estimate_winograd_blocked(
+    gemm: Gemm, device: Device, TILE: int, MR: int, NV: int, MB: int, NB: int, AHEAD: int
+) -> float:
+    points, tiles = (TILE + 2) ** 2, gemm.images * cdiv(gemm.rows.out, TILE) * cdiv(gemm.cols.out, TILE)
+    width = max(device.vector_width, 4)
+    groups, panels = cdiv(tiles, MR), cdiv(gemm.n, NV * width)
+    down, across = cdiv(groups, MB), cdiv(panels, NB)
+    work = points * groups * panels * estimates.tile_cycles(gemm.channels, MR, NV)
+    work += 6 * points * tiles * (across * gemm.channels + gemm.n) / width
+    work += 2 * estimates.streaming_cycles(4 * points * gemm.channels * gemm.n, down, AHEAD * MB >= NV)
+    work *= 1 + 4 * points * cdiv(groups, down) * MR * (gemm.channels + NV * width) / 4e6  # cache pressure
+    return work * estimates.imbalance(down * across, device)

@@ -19,6 +19,7 @@ ${winograd.transforms(TILE, vec)}
 ${cpu.tile_product("multiply", MR, NV, width, "", C + 16, AHEAD)}
 ${winograd.pack(TILE, packed, panels * NR, f"((k / {NR} * {points} + point) * {C} + c) * {NR} + k % {NR}")}
 
+${cpu.already_vectorized()}
 ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
     const long task_row = get_global_id(0), task_column = get_global_id(1);
     const int first = task_row * ${groups_of_tiles} / ${down} * ${MR};
@@ -28,6 +29,7 @@ ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
     for (int i = 0; i < count; i++) {
         const uint tile = min(first + i, ${tiles - 1});
         ${winograd.locate(TILE)}
+        #pragma unroll 1
         for (int c = 0; c < ${C}; c += ${width}) {
             ${winograd.read_tile(TILE, width)}
             #pragma unroll
@@ -35,8 +37,10 @@ ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
         }
     }
     for (int p = task_column * ${panels} / ${across}; p < (task_column + 1) * ${panels} / ${across}; p++) {
+        #pragma unroll 1
         for (int point = 0; point < ${points}; point++) {
             __global const float *panel = ${packed} + (p * ${points} + point) * ${C * NR};
+            #pragma unroll 1
             for (int i = 0; i < count; i += ${MR}) {
                 multiply(products[point] + i * ${NV}, true, (const float *)spread[point] + i * ${C + 16},
                     (__global const ${vec} *)panel, ${C}, panel + (${NR} + min(i / ${MR} * ${AHEAD * 16}, ${max(NR - AHEAD * 16, 0)})) * ${C});
@@ -45,6 +49,7 @@ ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
         for (int own = 0; own < min(count, ${tiles} - first); own++) {
             const uint tile = first + own;
             ${winograd.locate(TILE)}
+            #pragma unroll 1
             for (int v = 0; v < ${NV}; v++) {
                 const int k = p * ${NR} + v * ${width};
                 ${winograd.write_tile(TILE, width, f"products[point][own * {NV} + v]")}

@@ -1,4 +1,4 @@
-"""Rough times of the GPU matrix products, in cycles of one multiprocessor. They only rank configurations."""
+"""Rough times of the matrix products, in cycles of one core or multiprocessor. They only rank configurations."""
 
 from kreg.core.device import Device
 from kreg.core.expr import cdiv
@@ -8,6 +8,7 @@ from .tensor_cores import schedule
 from .view import Gemm
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
+_CORE_CACHE = 700_000  # bytes of a CPU core's own cache that a task can count on
 _LATENCY = 900  # of a load from L2 or memory
 
 
@@ -50,3 +51,34 @@ def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: in
     step = max(busy * max(4 / warps, 1) * (1 + 1 / warps), _LATENCY / together)
     merging = 4000 + SPLIT * gemm.m * gemm.n * gemm.batch * 8 / (_L2_BYTES * device.compute_units) if SPLIT > 1 else 0
     return 3500 + each * (cdiv(gemm.k, BK * SPLIT) * step + (1500 + BM * BN / 6) / together) + merging
+
+
+def tile_cycles(depth: int, MR: int, NV: int) -> float:
+    """A CPU register tile: two multiply-adds a cycle, slowed a little by its loads, and saving its sums."""
+    return depth * (MR * NV / 2 + (MR + 2 * NV) / 12) + 2 * MR * NV + 20
+
+
+def streaming_cycles(nbytes: int, passes: int, prefetched: bool) -> float:
+    """What reading an operand some times over costs a CPU, beyond what multiplying hides."""
+    return nbytes * (passes if nbytes > _CORE_CACHE else 1) / (24 if prefetched else 12)
+
+
+def imbalance(tasks: int, device: Device) -> float:
+    """The busiest core's share of the work. Cores differ in speed, which only many tasks even out."""
+    return (cdiv(tasks, device.compute_units) + 0.2) / tasks
+
+
+def blocked(gemm: Gemm, device: Device, MR: int, NV: int, KC: int, MB: int, NB: int, GATHER: int, AHEAD: int) -> float:
+    rows, columns = min(MR, gemm.m), NV * max(device.vector_width, 4)
+    tiles, panels, blocks = cdiv(gemm.m, rows), cdiv(gemm.n, columns), cdiv(gemm.k, KC)
+    down, across = cdiv(tiles, MB), cdiv(panels, NB)
+    work = tiles * panels * blocks * tile_cycles(cdiv(gemm.k, blocks), rows, NV)
+    work *= 1.03 if min(KC, gemm.k) * columns > 8192 else 1  # the panel's part falls out of the nearest cache
+    work *= 1.15 if rows * MB * (NB * columns + KC) * 4 > _CORE_CACHE else 1
+    if GATHER:
+        work += across * gemm.m * (gemm.k / 4 + 20 * blocks)
+    elif gemm.k > 1024:
+        work *= 1.1  # rows so far apart compete for cache sets
+    work += streaming_cycles(4 * gemm.k * gemm.n, down, bool(AHEAD))
+    work += streaming_cycles(4 * gemm.pixels * gemm.channels, across, False)
+    return work * gemm.batch * imbalance(down * across * gemm.batch, device)

@@ -67,7 +67,7 @@ class Model:
 
     def _gather(self, arrays: Sequence[Any], named: dict[str, Any]) -> Arrays:
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
-            arrays, named = (), {**arrays[0], **named}
+            return self._gather((), {**arrays[0], **named})
         listing = ", ".join(self.inputs)
         if len(arrays) > len(self.inputs):
             raise KregError(f"the model was given {len(arrays)} arrays, and its inputs are: {listing}")

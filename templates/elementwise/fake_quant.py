@@ -29,7 +29,7 @@ def grid(bounds: tuple[Any, Any], levels: tuple[int, int]) -> Grid:
     low, high, (bottom, top) = np.float32(bounds[0]), np.float32(bounds[1]), levels
     step = (high - low) / np.float32(top - bottom)
     zero = np.floor(np.fmin(np.fmax(bottom - low / step, bottom), top).astype(np.float64) + 0.5)
-    return Grid(step.astype(np.float64), bottom - zero, top - zero)
+    return Grid(np.asarray(step, np.float64), bottom - zero, top - zero)
 
 
 def _levels(num_bits: int, narrow_range: bool) -> tuple[int, int]:

@@ -1,5 +1,5 @@
 // Channel shuffle: output channel c comes from group c % groups. One work-item an element; WG is the work-group size.
-${kernel("shuffle", x, y, items=[y.size], local=[WG])} {
+${kernel("shuffle_channels", x, y, items=[y.size], local=[WG])} {
     const int i = get_global_id(0);
     if (i >= ${y.size}) return;
     const int channel = i / ${inner} % ${C};

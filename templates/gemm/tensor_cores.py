@@ -92,6 +92,22 @@ class Layout:
         """What a row's chunk numbers are XORed with, so that 8 rows of one chunk fall in different banks."""
         return f"(({row}) / {128 // self.row_bytes} % {self.row_bytes // CHUNK})"
 
+    @property
+    def lanes(self) -> int:
+        """Threads that copy one row of A."""
+        return self.row_bytes // self.copy_bytes
+
+    def first_copy(self, thread: str, piece: str) -> str:
+        """Where in a stage a thread puts its piece of its first row of A."""
+        row = f"{thread} / {self.lanes}"
+        return f"{row} * {self.row_bytes} + ({piece} ^ {self.swizzle(row)} * {CHUNK})"
+
+    def later_copy(self, first: str, turn: str) -> str:
+        """The same for its later rows. The swizzle repeats every 8 rows, so only a shorter step changes it."""
+        step = self.threads // self.lanes
+        start = f"({first} ^ {self.swizzle(f'{turn} * {step}')} * {CHUNK})" if step % 8 else first
+        return f"{start} + {turn} * {step * self.row_bytes}"
+
 
 @dataclass(frozen=True)
 class Schedule:

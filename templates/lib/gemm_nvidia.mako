@@ -82,7 +82,7 @@ if tile.splits > 1:
 size = stages * tile.stage_bytes
 if late_size:
     plan.rewrite("stages[1024]", f"stages[{size}]")
-lanes = tile.row_bytes // tile.copy_bytes
+lanes = tile.lanes
 rows = tile.bm * lanes // tile.threads
 %>
 ${primitives(tile)}
@@ -99,7 +99,7 @@ ${kernel("gemm", staged, packed, y, *arrivals, *partial, items=[tile.threads * g
 
     // A thread copies the same piece of every ${tile.threads // lanes}th row of A.
     const uint piece = t % ${lanes} * ${tile.copy_bytes};
-    const uint a_to = t / ${lanes} * ${tile.row_bytes} + (piece ^ ${tile.swizzle(f"t / {lanes}")} * 16);
+    const uint a_to = ${tile.first_copy("t", "piece")};
     __global const ${staged.storage} *origin[${rows}];
     __global const uint4 *b_from;
     int top[${rows}], left[${rows}];
@@ -109,7 +109,7 @@ ${kernel("gemm", staged, packed, y, *arrivals, *partial, items=[tile.threads * g
 
 ## Points the copies at the tile `loading`. Rows past the end repeat the last one.
 <%def name="aim(tile)">
-<% gemm, lanes = tile.gemm, tile.row_bytes // tile.copy_bytes %>
+<% gemm, lanes = tile.gemm, tile.lanes %>
 #pragma unroll
 for (int i = 0; i < ${tile.bm * lanes // tile.threads}; i++) {
     const int m = min((int)(loading / ${tile.tiles_across} * ${tile.bm} + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
@@ -125,7 +125,7 @@ b_from = (__global const uint4 *)packed + t
 ## With fewer `groups` than tiles, the copies run on into this group's next tile.
 <%def name="load_slab(tile, groups, stage)">
 <%
-gemm, lanes = tile.gemm, tile.row_bytes // tile.copy_bytes
+gemm, lanes = tile.gemm, tile.lanes
 ragged = tile.steps * tile.splits * tile.bk != gemm.k
 %>
 if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps}"}) {
@@ -141,7 +141,7 @@ if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps
     #pragma unroll
     for (int i = 0; i < ${tile.bm * lanes // tile.threads}; i++) {
         const bool valid = ${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("top[i]", "left[i]", "r", "s")};
-        copy_or_zero(to + a_to + i * ${tile.threads // lanes * tile.row_bytes}, origin[i] + offset, valid);
+        copy_or_zero(to + ${tile.later_copy("a_to", "i")}, origin[i] + offset, valid);
     }
     #pragma unroll
     for (int i = 0; i < ${tile.b_bytes // 16}; i += ${tile.threads})

@@ -1,5 +1,6 @@
 """The matrix-product kernels across configurations, precisions and epilogues."""
 
+import itertools
 import random
 from functools import partial
 
@@ -12,8 +13,10 @@ from kreg.check.verify import Job
 from kreg.codegen import lower
 from kreg.core.case import Case
 from kreg.core.device import Device
+from kreg.core.files import TEMPLATES
 from kreg.core.problem import Step, Tensor
 from kreg.core.shared import Shared
+from kreg.registry.modules import load_module
 from kreg.tune.selection import Selector
 
 HOPPER = Device(
@@ -73,3 +76,22 @@ def test_hopper_instructions_are_hidden_from_the_opencl_compiler(registry):
     assert program.source.count('"//sm_90a wgmma.') == 5
     assert '"wgmma.' not in program.source
     assert ("stages[1024]", f"stages[{4 * 128 * (128 + 256)}]") in program.rewrites
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("float16", 3), ("float16", 64), ("float32", 3)])
+def test_tensor_core_copies_land_where_the_products_read_them(registry, dtype, channels):
+    """No test machine runs these kernels, so their addresses are worked out here."""
+    tensors = {"x": Tensor((1, 9, 9, channels), dtype), "w": Tensor((2, 2, channels, 32), dtype)}
+    gemm = registry.scope(registry.problem("Conv2D", tensors))["gemm"]
+    layout = load_module(TEMPLATES / "gemm/tensor_cores.py").Layout
+
+    def value(expression, **names):
+        return eval(expression.replace("/", "//"), names)
+
+    for row_bytes, threads in itertools.product((64, 128), (64, 128, 256)):
+        tile = layout(gemm, dtype, False, 128, 32, row_bytes, threads, 1)
+        for thread, turn in itertools.product(range(threads), range(128 * tile.lanes // threads)):
+            row, piece = (turn * threads + thread) // tile.lanes, thread % tile.lanes * tile.copy_bytes
+            first = value(tile.first_copy("t", "piece"), t=thread, piece=piece)
+            read = row * row_bytes + (piece ^ value(tile.swizzle("row"), row=row) * 16)
+            assert value(tile.later_copy("first", "i"), first=first, i=turn) == read, (row_bytes, threads, row)

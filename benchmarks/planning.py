@@ -2,7 +2,8 @@
 
     python benchmarks/planning.py [MODEL|PACK]...
 
-Planning is fusion, choosing and rendering kernels, and assigning buffers; nothing is compiled.
+Planning is fusion, choosing and rendering kernels, and assigning buffers; nothing is compiled. So `--as-gpu` can plan
+for a GPU that this machine lacks.
 """
 
 import itertools
@@ -17,6 +18,7 @@ from resnet import kreg_net
 from resnet.model import ResNet50
 
 from kreg.cases.models import open_model
+from kreg.core.device import Device
 from kreg.graph.builder import Builder, Value
 from kreg.graph.net import Net
 from kreg.graph.planner import Options, plan_net
@@ -26,6 +28,7 @@ from kreg.runtime.devices import pick_device
 from kreg.tune.selection import Selector
 
 _WIDTHS = (32, 64, 96, 160, 256)
+_H200 = Device("NVIDIA H200", "NVIDIA CUDA", "", "gpu", "nvidia", "sm_90", 132, 1024, 49152, 140 << 30, 35 << 30, 1, 90)
 
 
 def _dense(g: Builder, x: Value, width: int) -> Value:
@@ -76,8 +79,9 @@ def main() -> None:
     parser = contest.parser(__doc__)
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--nodes", type=int, nargs="*", default=[1250, 2500, 5000, 10_000])
+    parser.add_argument("--as-gpu", action="store_true", help="plan for an H200")
     args = parser.parse_args()
-    registry, device = load_registry(), pick_device(args.device)
+    registry, device = load_registry(), _H200 if args.as_gpu else pick_device(args.device)
     shapes = itertools.product((residual, training, tangled), args.nodes)
     nets = itertools.chain(models(registry, args.models), ((s.__name__, synthetic(registry, s, n)) for s, n in shapes))
     print(

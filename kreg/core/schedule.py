@@ -68,6 +68,13 @@ class Schedule:
         return sum(self.arenas)
 
     @property
+    def divided_arenas(self) -> set[int]:
+        """Those that need sub-buffers. In the others every place is at the start, so the arena itself will do."""
+        ports = [port.location for port in (*self.inputs.values(), *self.outputs.values())]
+        locations = [*ports, *(location for stage in self.stages for location in stage.buffers.values())]
+        return {place.arena for place in locations if isinstance(place, Place) and place.offset}
+
+    @property
     def resident_constants(self) -> set[str]:
         return {name for stage in self.stages for name in stage.read_each_call}
 

@@ -38,8 +38,9 @@ class Tables:
         self.launches: list[str] = []
         self.sources: dict[str, str] = {}  # by their paths in the data folder
         self.weights = bytearray()
-        for index, size in enumerate(schedule.arenas):
-            self._buffer_of[Place(index, 0, size)] = self._add_buffer("OWN", size)
+        self._divided = schedule.divided_arenas
+        for size in schedule.arenas:
+            self._add_buffer("OWN", size)
         for index, stage in enumerate(schedule.stages):
             self._add_stage(index, stage)
         self.layer_names = [string(f"{stage.problem.op}.{stage.kernel} {stage.name}") for stage in schedule.stages]
@@ -55,6 +56,8 @@ class Tables:
         if location in self._buffer_of:
             return self._buffer_of[location]
         if isinstance(location, Place):
+            if location.arena not in self._divided:
+                return location.arena
             index = self._add_buffer("REGION", location.nbytes, location.offset, location.arena)
         else:
             data = self._schedule.constants[location].tobytes()

@@ -1,9 +1,10 @@
-"""Gives buffers offsets in arenas, so that those whose lives do not overlap share memory."""
+"""Gives buffers places in arenas, so that those whose lives do not overlap share memory."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from heapq import heappop, heappush
+from itertools import accumulate, chain
 
 from kreg.core.expr import round_up
 from kreg.core.schedule import Place
@@ -108,3 +109,43 @@ def assign(lives: Sequence[Life], alignment: int, max_buffer: int) -> tuple[list
     for place in places:
         arenas[place.arena] = max(arenas[place.arena], place.offset + max(place.nbytes, 1))
     return places, arenas
+
+
+def assign_whole(lives: Sequence[Life]) -> tuple[list[Place], list[int]]:
+    """Like `assign`, but every place starts its arena, so that no sub-buffer is needed. It takes more memory."""
+    bound = largest_live_set(lives)
+    best: tuple[list[int], list[int]] | None = None
+    for chosen in chain((_first_free(lives, order) for order in _orders()), _closest_fits(lives)):
+        arenas = [0] * (max(chosen, default=-1) + 1)
+        for life, arena in zip(lives, chosen, strict=True):
+            arenas[arena] = max(arenas[arena], life.nbytes, 1)
+        if best is None or sum(arenas) < sum(best[1]):
+            best = chosen, arenas
+        if sum(best[1]) <= bound * _GOOD_ENOUGH:
+            break
+    assert best
+    return [Place(arena, 0, life.nbytes) for arena, life in zip(best[0], lives, strict=True)], best[1]
+
+
+def _first_free(lives: Sequence[Life], order: Callable[[Life], tuple[int, ...]]) -> list[int]:
+    """Each buffer in turn takes the first arena that is free throughout its life."""
+    occupancy, chosen = _Occupancy(max((life.last for life in lives), default=0) + 1), [0] * len(lives)
+    for _, index in sorted((order(life), index) for index, life in enumerate(lives)):
+        chosen[index] = occupancy.place(lives[index], 1, len(lives))
+    return chosen
+
+
+def _closest_fits(lives: Sequence[Life]) -> Iterator[list[int]]:
+    """Forwards in time, then backwards: each buffer takes the smallest free arena that holds it, or else grows one."""
+    for spans in ([(life.first, life.last) for life in lives], [(-life.last, -life.first) for life in lives]):
+        chosen = [0] * len(lives)
+        free: list[tuple[int, int]] = []  # (size, arena), sorted
+        busy: list[tuple[int, int, int]] = []  # a heap of (last use, size, arena)
+        for index in sorted(range(len(lives)), key=lambda index: (spans[index][0], -lives[index].nbytes)):
+            (first, last), nbytes = spans[index], lives[index].nbytes
+            while busy and busy[0][0] < first:
+                insort(free, heappop(busy)[1:])
+            size, arena = free.pop(min(bisect_left(free, (nbytes, 0)), len(free) - 1)) if free else (0, len(busy))
+            heappush(busy, (last, max(size, nbytes), arena))
+            chosen[index] = arena
+        yield chosen

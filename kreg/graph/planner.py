@@ -7,7 +7,7 @@ from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Problem, Tensor
 from kreg.core.schedule import Location, Place, Port, Schedule, Stage
 from kreg.graph.fusion import fused
-from kreg.graph.memory import Life, assign, largest_live_set
+from kreg.graph.memory import Life, assign, assign_whole, largest_live_set
 from kreg.graph.net import Layer, Net, is_view, stored
 from kreg.graph.precision import with_precision
 from kreg.graph.reading import cannot_run
@@ -46,8 +46,10 @@ def plan_net(selector: Selector, net: Net, options: Options | None = None) -> Pl
             layout.add_view(layer)
         else:
             layout.add_stage(layer, choices[layer.problem])
-    alignment = options.alignment or buffer_alignment(selector.device)
-    schedule = layout.finish(alignment, selector.device.max_buffer, options.separate_ports)
+    device = selector.device
+    # NVIDIA's driver takes about 11 us longer for each launch on sub-buffers that overlap, and may crash freeing them.
+    alignment = None if device.kind == "gpu" else options.alignment or buffer_alignment(device)
+    schedule = layout.finish(alignment, device.max_buffer, options.separate_ports)
     return Planned(net, tuple(net.layers[index] for index in running), schedule)
 
 
@@ -115,7 +117,8 @@ class _Layout:
             self.constants[key] = stored(array, replace(tensor, shape=array.shape))
         return key
 
-    def finish(self, alignment: int, max_buffer: int, separate_ports: bool) -> Schedule:
+    def finish(self, alignment: int | None, max_buffer: int, separate_ports: bool) -> Schedule:
+        """Without an `alignment`, buffers take turns in whole arenas instead of lying at offsets."""
         net = self.net
         for name in net.outputs.values():
             if name in net.constants:
@@ -128,7 +131,8 @@ class _Layout:
         ports = [*net.inputs.values(), *net.outputs.values()] if separate_ports else []
         apart = dict.fromkeys(self.life_of[name] for name in ports if name in self.life_of)
         shared = [index for index in range(len(self.lives)) if index not in apart]
-        assigned, arenas = assign([self.lives[index] for index in shared], alignment, max_buffer)
+        lives = [self.lives[index] for index in shared]
+        assigned, arenas = assign(lives, alignment, max_buffer) if alignment else assign_whole(lives)
         places = dict(zip(shared, assigned, strict=True))
         for index in apart:
             places[index] = Place(len(arenas), 0, self.lives[index].nbytes)

@@ -16,7 +16,6 @@ from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
 
 _WIDEST_VECTOR = 128  # bytes
-_STAGES_PER_FLUSH = 4
 
 
 def buffer_alignment(device: Device) -> int:
@@ -39,6 +38,7 @@ class Pipeline:
         self.executables: list[Executable] = []
         unused = {place.arena for place in borrowed}
         self._arenas = [session.allocate(0 if index in unused else size) for index, size in enumerate(schedule.arenas)]
+        self._divided = schedule.divided_arenas
         self._regions: dict[Place, Any] = {}
         self._resident: dict[str, Any] = dict.fromkeys(schedule.resident_constants)
         self._users: dict[Place, list[tuple[Executable, str]]] = defaultdict(list)
@@ -83,8 +83,8 @@ class Pipeline:
 
     def region(self, place: Place) -> Any:
         if place not in self._regions:
-            arena, whole = self._arenas[place.arena], place.nbytes == self.schedule.arenas[place.arena]
-            self._regions[place] = arena if whole else arena.get_sub_region(place.offset, max(place.nbytes, 1))
+            arena, divided = self._arenas[place.arena], place.arena in self._divided
+            self._regions[place] = arena.get_sub_region(place.offset, max(place.nbytes, 1)) if divided else arena
         return self._regions[place]
 
     def users(self, place: Place) -> list[tuple[Executable, str]]:
@@ -100,12 +100,8 @@ class Pipeline:
 
     def enqueue(self) -> None:
         """Queues one run without waiting. It may overwrite the inputs, unless the schedule keeps its ports apart."""
-        on_gpu = self.session.device.kind == "gpu"
-        for index, executable in enumerate(self.executables):
+        for executable in self.executables:
             executable.enqueue()
-            # A GPU's driver may hold launches back until it is flushed, while the device idles.
-            if on_gpu and index % _STAGES_PER_FLUSH == 0:
-                self.session.queue.flush()
 
     def read(self) -> Arrays:
         outputs = {}

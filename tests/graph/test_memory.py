@@ -1,13 +1,18 @@
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from kreg.graph import memory
-from kreg.graph.memory import Life, assign, largest_live_set
+from kreg.graph.builder import Builder
+from kreg.graph.memory import Life, assign, assign_whole, largest_live_set
 from kreg.graph.planner import Options, plan_net
 from kreg.graph.reading import read_net
+from kreg.runtime.pipeline import Pipeline
+from kreg.runtime.session import Session
+from kreg.tune.selection import Selector
 
 
 def random_lives(rng, count):
@@ -27,6 +32,31 @@ def test_buffers_that_live_together_never_overlap(max_buffer):
         for (a, at), (b, bt) in itertools.combinations(zip(lives, places, strict=True), 2):
             if a.first <= b.last and b.first <= a.last and at.arena == bt.arena:
                 assert at.offset + a.nbytes <= bt.offset or bt.offset + b.nbytes <= at.offset
+
+
+def test_buffers_that_live_together_never_share_a_whole_arena():
+    for seed in range(40):
+        lives = random_lives(random.Random(seed), seed * 2)
+        places, arenas = assign_whole(lives)
+        assert all(at.offset == 0 and life.nbytes <= arenas[at.arena] for life, at in zip(lives, places, strict=True))
+        for (a, at), (b, bt) in itertools.combinations(zip(lives, places, strict=True), 2):
+            assert at.arena != bt.arena or a.last < b.first or b.last < a.first
+
+
+def test_a_gpu_gets_no_sub_buffers_and_the_same_results(registry, device, selector):
+    g, rng = Builder(registry), np.random.default_rng(0)
+    x = g.input("x", (4, 16))
+    for width in (48, 8, 32):
+        wide = g.Tanh(g.MatMul(x, rng.standard_normal((16, width), np.float32)))
+        x = g.AddV2(x, g.MatMul(wide, rng.standard_normal((width, 16), np.float32)))
+    net, inputs = g.finish({"y": x}), {"x": rng.standard_normal((4, 16), np.float32)}
+    selectors = (selector, Selector(registry, replace(device, kind="gpu")))
+    on_cpu, on_gpu = (plan_net(each, net, Options(fuse=False, kernel="plain")).schedule for each in selectors)
+    assert on_cpu.divided_arenas
+    assert not on_gpu.divided_arenas
+    assert on_gpu.activation_bytes <= 1.3 * on_gpu.largest_live_set
+    results = (Pipeline(Session.open(device), schedule)(inputs)["y"] for schedule in (on_cpu, on_gpu))
+    np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-5)
 
 
 def test_memory_stays_near_the_largest_live_set():

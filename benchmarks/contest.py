@@ -26,6 +26,7 @@ from kreg.tune.tuner import Limits, Tuner
 # |output - reference| / |reference|. Loose enough for any peer's algorithm, and far below any real fault.
 ERROR_LIMITS = {"fp32": 5e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
 _ROUNDS = 5
+_IDLE_SECONDS = 0.012
 
 
 @dataclass
@@ -55,8 +56,18 @@ def relative_error(output: Array, expected: Array) -> float:
     return float(np.linalg.norm(gap) / np.linalg.norm(expected))
 
 
-def race(entrants: Sequence[Entrant], expected: Array, precision: str, pause: float = 0.0) -> dict[str, Any]:
-    """Each name's best setting. `pause` lets one library's spinning threads go to sleep before the next starts."""
+def wait_until_idle() -> None:
+    """A library's threads spin for a while after its last call, and would take a core from the next one."""
+    end = time.perf_counter() + 2
+    while time.perf_counter() < end:
+        used = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        if time.process_time() - used < _IDLE_SECONDS / 10:
+            return
+
+
+def race(entrants: Sequence[Entrant], expected: Array, precision: str, warm_up: float = 0.0) -> dict[str, Any]:
+    """Each name's best setting. With `warm_up`, for a CPU, each turn starts idle and runs so many seconds untimed."""
     errors = [relative_error(entrant.output, expected) for entrant in entrants]
     for entrant, error in zip(entrants, errors, strict=True):
         if not error <= ERROR_LIMITS[precision]:
@@ -64,8 +75,9 @@ def race(entrants: Sequence[Entrant], expected: Array, precision: str, pause: fl
     samples: list[list[float]] = [[] for _ in entrants]
     for _ in range(_ROUNDS):
         for entrant, taken in zip(entrants, samples, strict=True):
-            time.sleep(pause)
-            warm = time.perf_counter() + pause / 4
+            if warm_up:
+                wait_until_idle()
+            warm = time.perf_counter() + warm_up
             while entrant.watch.sample() and time.perf_counter() < warm:
                 pass
             taken += [entrant.watch.sample() / entrant.calls for _ in range(3)]

@@ -70,7 +70,7 @@ def main() -> None:
             entrants.append(contest.kreg_entrant(session, selector.untuned(case.problem).plan, case, inputs, ""))
             entrants[-1].name = "untuned"
         entrants += [entrant for peer in peers for entrant in peer.entrants(session, scope, inputs)]
-        times = contest.race(entrants, expected, args.precision, pause=0.04 if device.kind == "cpu" else 0.0)
+        times = contest.race(entrants, expected, args.precision, warm_up=0.02 if device.kind == "cpu" else 0.0)
         assert op.flops
         rate = op.flops(scope) / times["kreg"]["us"] / 1e3
         rows.append({"case": case.name, "count": case.count, "gflops": rate, "times": times})

@@ -34,7 +34,7 @@ from kreg.store.results import Results
 from kreg.tune.selection import Selector
 
 PEERS = {"xnnpack": OpResolverType.AUTO, "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
-PAUSE = 0.05  # seconds for one library's spinning threads to go to sleep
+WARM_UP = 0.02  # seconds
 
 
 def convolution(row: dict[str, int], dtype: str, batch: int) -> bytes:
@@ -82,7 +82,7 @@ def measure(path: Path, pack: Pack, selector: Selector, session: Session, kernel
             off_by[name] = float(np.abs(theirs.astype(float) - expected).max())
             # Their rounding is reported rather than judged, so the race is given the reference's values.
             entrants.append(contest.Entrant(name, f"{threads} threads", expected, Stopwatch(peer.invoke, lambda: None)))
-    results = contest.race(entrants, expected.astype(np.float32), "fp32", PAUSE)
+    results = contest.race(entrants, expected.astype(np.float32), "fp32", WARM_UP)
     return {
         name: {"us": r["us"], "setting": r["setting"], "off_by": off_by.get(name, 0)} for name, r in results.items()
     }

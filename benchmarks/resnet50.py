@@ -104,7 +104,7 @@ def main() -> None:
         )
     # A whole model is held to the limit of `kreg run --check`, not to that of one op.
     contest.ERROR_LIMITS[args.precision] = drift_limit(args.precision)
-    results = contest.race(entrants, expected, args.precision, pause=0.0 if on_gpu else 0.3)
+    results = contest.race(entrants, expected, args.precision, warm_up=0.0 if on_gpu else 0.1)
     print(f"\nResNet-50 at batch {args.batch}, {args.precision}, on {device}")
     for name, result in results.items():
         ratio = f"kreg is {result['us'] / results['kreg']['us']:.2f}x as fast; " * (name != "kreg")

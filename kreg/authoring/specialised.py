@@ -64,7 +64,7 @@ def as_opencl(plan: Plan) -> tuple[str, dict[str, Any]]:
 def as_one_loop(plan: Plan, kernel: Kernel) -> tuple[str, str, int]:
     """The helper functions, the body for the work-item numbered `item`, and how many items there are."""
     source = _FIXED_GROUP.sub("", plan.programs[0].source)
-    match = re.fullmatch(r"(.*?)__kernel void\s+\w+\((.*?)\)\s*\{\n?(.*)\}\s*", source, re.DOTALL)
+    match = re.fullmatch(r"(.*?)(?:__attribute__\S+ )?__kernel void\s+\w+\((.*?)\)\s*\{\n?(.*)\}\s*", source, re.DOTALL)
     spare = any(buffer.role in ("scratch", "packed") for buffer in plan.buffers)
     if not match or source.count("__kernel") != 1 or len(plan.launches) != 1 or spare or _cooperates(plan):
         raise KregError(f"{kernel} is more than one loop, so it gives no loopy starter; use --mako, --cl or --numba")

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +17,7 @@ from kreg.codegen.expressions import Epilogue, apply_expr
 from kreg.codegen.includes import expand_includes, split_options
 from kreg.codegen.loading import Lookup
 from kreg.codegen.tracing import Tracer, annotate, template_error
+from kreg.core.device import Device
 from kreg.core.expr import cdiv, round_up
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Tensor
@@ -26,6 +28,7 @@ _FUNCTIONS = {
     function.__name__: function
     for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
 }
+_WIDE_VECTOR = re.compile(r"^(?:(?!//).)*\b(?:float|u?(?:char|short|int|long))(?:4|8|16)\b", re.MULTILINE)
 
 
 class Declarations:
@@ -102,14 +105,14 @@ def render(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, 
     text = io.StringIO()
     plan = _run(builder, path, folder, config, text)
     options, folders = split_options(options, folder, builder.where)
-    source = expand_includes(_assemble(text.getvalue(), plan), path, folders)
+    source = expand_includes(_assemble(text.getvalue(), plan, builder.device), path, folders)
     builder.add_program(Program(source, options, tuple(plan.rewrites)))
 
 
 def locate(message: str, builder: PlanBuilder, kernel: Kernel, config: Config) -> str:
     tracer = Tracer()
     plan = _run(builder, kernel.path, kernel.folder, config, tracer)
-    source = _assemble(tracer.getvalue(), plan)
+    source = _assemble(tracer.getvalue(), plan, builder.device)
     helpers = sum(bool(line.strip()) for helper in plan.helpers.values() for line in helper.splitlines())
     places = tracer.places(source, len(_split_header(tracer.getvalue())[0]), helpers)
     _, folders = split_options(kernel.table.options, kernel.folder, kernel.where)
@@ -129,10 +132,18 @@ def _run(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, An
     return plan
 
 
-def _assemble(body: str, plan: Declarations) -> str:
+def _assemble(body: str, plan: Declarations, device: Device) -> str:
     """Puts the helpers after the header comment."""
     header, rest = _split_header(body)
-    return ctext.tidy("\n\n".join(["\n".join(header), *plan.helpers.values(), "\n".join(rest)]))
+    source = ctext.tidy("\n\n".join(["\n".join(header), *plan.helpers.values(), "\n".join(rest)]))
+    return _hint_vectors(source) if device.kind == "cpu" else source
+
+
+def _hint_vectors(source: str) -> str:
+    """Without the hint, Intel's compiler vectorises across work-items too, which is up to ten times slower."""
+    if "vec_type_hint" in source or not _WIDE_VECTOR.search(source):
+        return source
+    return re.sub(r"^__kernel ", "__attribute__((vec_type_hint(float4))) __kernel ", source, flags=re.MULTILINE)
 
 
 def _split_header(body: str) -> tuple[list[str], list[str]]:

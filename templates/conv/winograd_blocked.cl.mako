@@ -19,7 +19,6 @@ ${winograd.transforms(TILE, vec)}
 ${cpu.tile_product("multiply", MR, NV, width, "", C + 16, AHEAD)}
 ${winograd.pack(TILE, packed, panels * NR, f"((k / {NR} * {points} + point) * {C} + c) * {NR} + k % {NR}")}
 
-${cpu.already_vectorized()}
 ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
     const long task_row = get_global_id(0), task_column = get_global_id(1);
     const int first = task_row * ${groups_of_tiles} / ${down} * ${MR};

@@ -51,7 +51,6 @@ packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 ${cpu.define_fetch()}
 ${cpu.tile_product("multiply", tile_rows, NV, width, "__global" if in_place else "", pitch, AHEAD)}
 
-${cpu.already_vectorized()}
 ${kernel("pack", b, packed, items=[panels, gemm.batch], local=[1, 1], once=True)} {
     const int panel = get_global_id(0), batch = get_global_id(1), n0 = panel * ${NR};
     __global float *to = ${packed} + (batch * ${panels} + panel) * ${gemm.k * NR};
@@ -62,7 +61,6 @@ ${kernel("pack", b, packed, items=[panels, gemm.batch], local=[1, 1], once=True)
 
 // Tasks that follow one another share the larger operand's block.
 <% rows_first = gemm.n > gemm.m %>
-${cpu.already_vectorized()}
 ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])} {
     const int task = get_global_id(0), batch = get_global_id(1);
     const long task_row = task ${f"% {down}" if rows_first else f"/ {across}"}, task_column = task ${f"/ {down}" if rows_first else f"% {across}"};

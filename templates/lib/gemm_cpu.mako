@@ -40,6 +40,3 @@ static inline __attribute__((always_inline)) void ${name}(${vec} *sums, bool fre
 #define FETCH(address)
 #endif
 </%def>
-
-## Goes before a kernel. Intel's compiler then skips vectorising across work-items, which is most of its time.
-<%def name="already_vectorized()">__attribute__((vec_type_hint(float4)))</%def>

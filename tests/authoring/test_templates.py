@@ -1,10 +1,11 @@
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from kreg.codegen import loading, locate
+from kreg.codegen import loading, locate, lower
 from kreg.core.errors import BuildError, KregError
 from kreg.core.problem import Step, Tensor
 from kreg.registry import load_registry
@@ -220,3 +221,10 @@ def test_a_tests_build_error_names_the_template_line(own, trials):
     (trial,) = trials(registry, "Relu", most=1)
     assert trial.status == "build-error"
     assert "relu.cl.mako:11" in trial.message
+
+
+@pytest.mark.parametrize(("kind", "width", "hinted"), [("cpu", 16, True), ("cpu", 1, False), ("gpu", 4, False)])
+def test_vector_kernels_on_a_cpu_are_not_vectorised_again(registry, device, kind, width, hinted):
+    config = {"VEC": width, "WG": 64}
+    plan = lower(registry, registry.kernel("Relu", "plain"), relu(registry), config, replace(device, kind=kind))
+    assert ("vec_type_hint" in plan.programs[0].source) == hinted

@@ -28,7 +28,7 @@ _FUNCTIONS = {
     function.__name__: function
     for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
 }
-_WIDE_VECTOR = re.compile(r"^(?:(?!//).)*\b(?:float|u?(?:char|short|int|long))(?:4|8|16)\b", re.MULTILINE)
+_WIDE_VECTOR = re.compile(r"(?:float|char|short|int|long)(?:4|8|16)\b")
 
 
 class Declarations:
@@ -141,7 +141,7 @@ def _assemble(body: str, plan: Declarations, device: Device) -> str:
 
 def _hint_vectors(source: str) -> str:
     """Without the hint, Intel's compiler vectorises across work-items too, which is up to ten times slower."""
-    if "vec_type_hint" in source or not _WIDE_VECTOR.search(source):
+    if "vec_type_hint" in source or not _WIDE_VECTOR.search(re.sub(r"//.*", "", source)):
         return source
     return re.sub(r"^__kernel ", "__attribute__((vec_type_hint(float4))) __kernel ", source, flags=re.MULTILINE)
 

@@ -1,10 +1,12 @@
 """A child Python process that runs functions on request. Drivers and frameworks may crash or hang in it."""
 
 import contextlib
+import mmap
 import os
 import pickle
 import resource
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -19,8 +21,8 @@ from typing import IO, Any, TypeVar
 from kreg.core.errors import KregError
 
 T = TypeVar("T")
-_BOOT = "import sys; sys.path[:] = {path!r}; from kreg.core.process import serve; serve({descriptor})"
-_parent: Connection | None = None  # set in the child
+_BOOT = "import sys; sys.path[:] = {path!r}; from kreg.core.process import serve; serve({pipe}, {clock})"
+_LOOK_SECONDS = 0.05  # between a parent's looks at its child's clock
 
 
 class Died(KregError):
@@ -31,9 +33,33 @@ class TimedOut(KregError):
     """The child overran a deadline and was killed."""
 
 
-def _log_file() -> IO[bytes]:
+def _unnamed_file() -> IO[bytes]:
     # Memory where the system offers it, so that a full disk does not stop a worker.
-    return os.fdopen(os.memfd_create("log"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+    return os.fdopen(os.memfd_create("kreg"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+class _Clock:
+    """What a child is doing, since when, and for how long it may. In shared memory, since messages cost far more."""
+
+    _LAYOUT = struct.Struct("dd240s")
+    in_child: "_Clock | None" = None
+
+    def __init__(self, descriptor: int) -> None:
+        os.ftruncate(descriptor, self._LAYOUT.size)
+        self._memory = mmap.mmap(descriptor, self._LAYOUT.size)
+
+    def start(self, seconds: float = -1.0, what: str = "the call") -> None:
+        """Without `seconds`, the call's own limit applies."""
+        self._memory[:] = self._LAYOUT.pack(time.monotonic(), seconds, what.encode())
+
+    def overrun(self, limit: float | None) -> str | None:
+        state = self._memory[:]
+        since, seconds, what = self._LAYOUT.unpack(state)
+        allowed = limit if seconds < 0 else seconds
+        # Reading twice rules out a state that was half written.
+        if allowed is None or time.monotonic() < since + allowed or state != self._memory[:]:
+            return None
+        return f"{what.rstrip(bytes(1)).decode(errors='replace')} did not finish within {allowed:g} s"
 
 
 class Child:
@@ -41,19 +67,20 @@ class Child:
 
     def __init__(self, env: Mapping[str, str] | None = None, wrapper: Sequence[str] = ()) -> None:
         self._connection, theirs = Pipe()
-        self._log = _log_file()
+        self._log = _unnamed_file()
         self._log_read = 0
         path = [entry for entry in sys.path if entry] + [str(Path(__file__).resolve().parents[2])]
-        self._process = subprocess.Popen(
-            [*wrapper, sys.executable, "-c", _BOOT.format(path=path, descriptor=theirs.fileno())],
-            stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=self._log,
-            pass_fds=[theirs.fileno()],
-            env={**os.environ, **(env or {})},
-            start_new_session=True,
-        )
-        theirs.close()
+        with theirs, _unnamed_file() as clock:
+            self._clock = _Clock(clock.fileno())
+            self._process = subprocess.Popen(
+                [*wrapper, sys.executable, "-c", _BOOT.format(path=path, pipe=theirs.fileno(), clock=clock.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno(), clock.fileno()],
+                env={**os.environ, **(env or {})},
+                start_new_session=True,
+            )
 
     @property
     def alive(self) -> bool:
@@ -62,19 +89,19 @@ class Child:
     def call(self, function: Callable[..., T], *args: Any, limit: float | None = None) -> T:
         """Runs a module-level function in the child. `limit` bounds it wherever no `deadline` block does."""
         try:
+            self._clock.start()
             self._connection.send((function, args))
-            seconds, what = limit, "the call"
-            while self._connection.poll(seconds):
-                kind, value = self._connection.recv()
-                if kind == "result":
-                    return value
-                if kind == "error":
-                    raise value
-                seconds, what = value or (limit, "the call")
+            while not self._connection.poll(_LOOK_SECONDS):
+                if overrun := self._clock.overrun(limit):
+                    self.kill()
+                    raise TimedOut(overrun)
+            kind, value = self._connection.recv()
         except (EOFError, ConnectionError):
             raise Died(self._last_words()) from None
-        self.kill()
-        raise TimedOut(f"{what} did not finish within {seconds:g} s")
+        if kind == "error":
+            raise value
+        result: T = value
+        return result
 
     def output(self) -> str:
         """What the child has printed since this was last asked."""
@@ -108,13 +135,13 @@ class Child:
 @contextlib.contextmanager
 def deadline(seconds: float, what: str) -> Iterator[None]:
     """In a child, has the parent kill it if the block takes longer. Does nothing in other processes."""
-    if _parent:
-        _parent.send(("deadline", (seconds, what)))
+    if clock := _Clock.in_child:
+        clock.start(seconds, what)
     try:
         yield
     finally:
-        if _parent:
-            _parent.send(("deadline", None))
+        if clock:
+            clock.start()
 
 
 def _exit_with_parent() -> None:
@@ -123,22 +150,22 @@ def _exit_with_parent() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def serve(descriptor: int) -> None:
-    global _parent
-    _parent = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
+def serve(pipe: int, clock: int) -> None:
+    parent, _Clock.in_child = Connection(pipe), _Clock(clock)
+    os.set_inheritable(pipe, False)
+    os.close(clock)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected here, and a core dump takes seconds
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:
         try:
-            request = _parent.recv_bytes()
+            request = parent.recv_bytes()
         except (EOFError, ConnectionError):
             time.sleep(1)
             return
         try:
             function, args = pickle.loads(request)
-            _parent.send(("result", function(*args)))
+            parent.send(("result", function(*args)))
         except KregError as error:
-            _parent.send(("error", error))
+            parent.send(("error", error))
         except Exception:
-            _parent.send(("error", RuntimeError(traceback.format_exc())))
+            parent.send(("error", RuntimeError(traceback.format_exc())))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-_WORTH_SHARING = 1 << 20
+_WORTH_SHARING = 1 << 17  # a socket takes about this much without blocking
 
 
 class Shared(Generic[T]):

@@ -73,6 +73,7 @@ class Selector:
         self._winners: dict[str, list[Winner]] = {}
         self._refusals: dict[Kernel, str | None] = {}
         self._current: dict[tuple[str, str], bool] = {}
+        self._guesses: dict[tuple[Kernel, Problem], Config | None] = {}
 
     def choose(self, problem: Problem, kernel: Kernel | str = "*", config: Config | None = None) -> Choice:
         """`kernel` is one kernel, or a glob over their names."""
@@ -133,11 +134,16 @@ class Selector:
                     yield found, winner.config, "shipped"
                 elif (near or found.estimate) and found not in guessed:
                     guessed.add(found)
-                    if (guess := _guess(found, space)) is not None:
+                    if (guess := self._guess(found, problem, space)) is not None:
                         yield found, guess, "shipped"
         for found in preferred:
-            if found not in guessed and (first := _guess(found, spaces[found.name])) is not None:
+            if found not in guessed and (first := self._guess(found, problem, spaces[found.name])) is not None:
                 yield found, first, "first"
+
+    def _guess(self, kernel: Kernel, problem: Problem, space: Space) -> Config | None:
+        if (kernel, problem) not in self._guesses:
+            self._guesses[kernel, problem] = _guess(kernel, space)
+        return self._guesses[kernel, problem]
 
     def winners(self, op: str) -> list[Winner]:
         if op not in self._winners:

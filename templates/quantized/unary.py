@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,7 @@ def hard_swish(source: Grid, target: Grid, op: dict[str, Any]) -> Array:
     return target.nearest(shift_right(np.sign(product) * (np.abs(product) >> 15), -shift))
 
 
+@cache
 def _inverse_root(value: int) -> tuple[int, int]:
     """1 / sqrt(value) as (multiplier, shift), by five Newton steps on numbers with three integer bits."""
     if value <= 1:

@@ -154,15 +154,26 @@ def describe(name: str, actual: Array, expected: Expected, shares: Array, kind: 
 
 
 def clusters(wrong: Array) -> str:
-    """Names the axes along which the wrong elements are confined."""
-    notes = []
-    for axis, extent in enumerate(wrong.shape):
-        hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
-        if 0 < hit.size <= min(4, extent - 1):
-            notes.append(f"axis {axis} at {', '.join(map(str, hit))} of {extent}")
-        elif hit.size and hit[-1] - hit[0] < 0.75 * extent - 1:
-            notes.append(f"axis {axis} in {hit[0]}..{hit[-1]} of {extent}")
-    return f"they cluster on {' and '.join(notes)}" if notes else "they are spread throughout"
+    """Names the axes along which the wrong elements are confined, or else the borders that they fill."""
+    axes = range(wrong.ndim)
+    shares = [wrong.mean(axis=tuple(other for other in axes if other != axis)) for axis in axes]
+    if notes := [note for axis in axes if (note := _confined(axis, shares[axis] > 0))]:
+        return f"they cluster on {' and '.join(notes)}"
+    rest = wrong
+    for axis in axes:
+        if note := _confined(axis, filled := shares[axis] > 0.75):
+            notes.append(note)
+            rest = rest.compress(~filled, axis)
+    return f"they cluster on {' or '.join(notes)}" if notes and not rest.any() else "they are spread throughout"
+
+
+def _confined(axis: int, marked: Array) -> str | None:
+    hit, extent = np.flatnonzero(marked), marked.size
+    if 0 < hit.size <= min(4, extent - 1):
+        return f"axis {axis} at {', '.join(map(str, hit))} of {extent}"
+    if hit.size and hit[-1] - hit[0] < 0.75 * extent - 1:
+        return f"axis {axis} in {hit[0]}..{hit[-1]} of {extent}"
+    return None
 
 
 def error_map(name: str, wrong: Array) -> ErrorMap:

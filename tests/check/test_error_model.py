@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kreg.cases.fills import FILLS, random_inputs
-from kreg.check.compare import judge
+from kreg.check.compare import clusters, judge
 from kreg.check.expected import Tolerance, TooLarge, prepare
 from kreg.core.case import Case
 from kreg.core.problem import Tensor
@@ -91,3 +91,11 @@ def test_a_reference_that_cannot_fit_is_refused_before_any_data_is_made(registry
     monkeypatch.setattr("os.sysconf", lambda name: 4096)
     with pytest.raises(TooLarge, match="too large to check"):
         prepare(registry, Case(registry.problem("Relu", {"x": Tensor((10**9,))}), "table", pytest.fail))
+
+
+def test_wrong_elements_along_two_borders_are_named_as_such():
+    wrong = np.zeros((33, 40), bool)
+    wrong[28:], wrong[:, 39] = True, True
+    assert clusters(wrong) == "they cluster on axis 0 in 28..32 of 33 or axis 1 at 39 of 40"
+    wrong[3, 3] = True
+    assert clusters(wrong) == "they are spread throughout"

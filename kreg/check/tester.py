@@ -8,6 +8,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from kreg.cases.edge import is_built_in
 from kreg.check.captured import reference_fault, vacuity
 from kreg.check.expected import TooLarge, prepare
 from kreg.check.runner import Runner
@@ -21,6 +22,7 @@ from kreg.core.problem import Config
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
+from kreg.runtime.session import REWRITE_REFUSED
 from kreg.tune.selection import Selector
 
 EDGE_FAILURES = 3  # each failure costs a new worker, and more of them would say nothing new
@@ -101,6 +103,9 @@ class Tester:
         op = self.registry.op_of(case.problem)
         tolerance = test.tolerance or (Tolerance.of(op, kernel, *self._override) if kernel else Tolerance())
         trial = self._check(test, plan, tolerance)
+        if REWRITE_REFUSED in trial.message and kernel and is_built_in(kernel):
+            # No driver promises to take one, and every other command falls back to the next kernel.
+            trial = Trial("skip", trial.message.removeprefix("build error: "))
         if trial.failed and kernel and config is not None and (test.sanitize or trial.status == "build-error"):
             located = locate(trial.message, self.registry, kernel, case.problem, config, self.runner.device)
             trial = replace(trial, message=located)

@@ -20,6 +20,7 @@ from kreg.runtime.timing import Stopwatch
 from kreg.store.blobs import BlobCache
 
 DriverError = cl.Error
+REWRITE_REFUSED = "this driver does not take the rewritten binary"
 _PROGRAMS_KEPT = 64
 
 
@@ -85,9 +86,12 @@ class Session:
         binary = _binary(handle)
         for old, new in program.rewrites:
             if old.encode() not in binary:
-                raise BuildError(f'this driver\'s binary has no "{old}" to rewrite')
+                raise BuildError(f'{REWRITE_REFUSED}: its binary has no "{old}"')
             binary = binary.replace(old.encode(), new.encode())
-        return self._link(program, [self.queue.device], [binary])
+        try:
+            return self._link(program, [self.queue.device], [binary])
+        except BuildError as error:
+            raise BuildError(f"{REWRITE_REFUSED}: {error}") from None
 
     def _link(self, program: Program, *content: Any) -> Any:
         # The bare class: pyopencl's wrapper adds its own include path, cache and warnings.

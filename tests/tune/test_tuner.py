@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from kreg.cases.fills import random_inputs
+from kreg.check.tester import Test, Tester
 from kreg.core.case import Case
 from kreg.core.problem import Tensor
 from kreg.core.trial import Trial
@@ -108,3 +109,15 @@ def test_a_rewrite_that_the_driver_refuses_falls_back(tmp_path, home, device, ca
     registry = load_registry([tmp_path / "registry.toml"])
     assert Selector(registry, device).choose(relu(registry, 100).problem).kernel.name == "plain"
     assert "the driver refuses Relu.mine" in caplog.text
+
+
+@pytest.mark.parametrize(("built_in", "status"), [(True, "skip"), (False, "build-error")])
+def test_a_refused_rewrite_fails_only_a_users_kernel(tmp_path, device, runner, monkeypatch, built_in, status):
+    (tmp_path / "mine.cl.mako").write_text(TEMPLATE + '<% plan.rewrite("in no binary", "") %>')
+    (tmp_path / "registry.toml").write_text(ENTRY)
+    registry = load_registry([tmp_path / "registry.toml"])
+    monkeypatch.setattr("kreg.check.tester.is_built_in", lambda kernel: built_in)
+    test = Test("Relu", registry.kernel("Relu", "mine"), relu(registry, 100))
+    trial = Tester(registry, runner, Selector(registry, device)).run(test).trial
+    assert trial.status == status
+    assert 'its binary has no "in no binary"' in trial.message

@@ -5,7 +5,7 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -15,7 +15,7 @@ from kreg.cases.explore import Explorer, Point, Recipe
 from kreg.cases.fills import SPECIAL_FILLS, fills_for, random_inputs
 from kreg.core.case import Case
 from kreg.core.device import Device
-from kreg.core.digest import digest, seed_of
+from kreg.core.digest import digest, python_in, seed_of
 from kreg.core.dtypes import FLOATS
 from kreg.core.files import TEMPLATES
 from kreg.core.problem import Config
@@ -56,11 +56,6 @@ def budget_for(registry: Registry, kernel: Kernel, level: str) -> Budget:
     return replace(BUDGETS["built-in"], side_builds=2) if op.table.error.products else BUDGETS["built-in"]
 
 
-@cache
-def _python_in(folder: Path) -> str:
-    return digest([path.read_bytes() for path in sorted(folder.glob("*.py"))])
-
-
 class Edges:
     """One kernel's edge cases. With `pinned`, all are for that configuration."""
 
@@ -84,7 +79,7 @@ class Edges:
         """Designing takes longer than running, so designs are cached by all that they could depend on."""
         explorer, op = self.explorer, self.explorer.op
         folders = {Path(__file__).parent, TEMPLATES / "lib", *(h.path.parent for h in (op.shape, op.samples) if h)}
-        code = sorted(map(_python_in, folders)), self.kernel.path.read_bytes()
+        code = sorted(map(python_in, folders)), self.kernel.path.read_bytes()
         entry = str(self.kernel), self.kernel.table, self.kernel.tunables, op.table
         key = digest(
             "design", code, entry, explorer.device, explorer.precision, explorer.pinned, self.seed, self.budget

@@ -104,7 +104,14 @@ class LocalRunner:
         self._lock = threading.Lock()
         self._idle: list[Child] = []
         self._busy: set[Child] = set()
+        self._early: list[Child] = []  # started, and not yet opened
         self._closed = False
+
+    def start_early(self) -> None:
+        """Lets the first workers load their libraries while the caller is still choosing tests."""
+        self._early += [Child(_ENVIRONMENT, self._wrapper) for _ in range(min(self.slots, 2))]
+        for worker in self._early:
+            worker.begin(verify.load_libraries)
 
     def check(self, job: Job) -> Trial:
         return self._attempt(lambda worker: [self._verify(worker, job, keep_binary=True)])[0]
@@ -177,7 +184,8 @@ class LocalRunner:
             if self._closed:
                 raise Cancelled
             fresh = not self._idle
-            worker = Child(_ENVIRONMENT, self._wrapper) if fresh else self._idle.pop()
+            waiting = self._idle or self._early
+            worker = waiting.pop() if waiting else Child(_ENVIRONMENT, self._wrapper)
             self._busy.add(worker)
         if fresh:
             try:
@@ -210,7 +218,7 @@ class LocalRunner:
 
     def close(self) -> None:
         with self._lock:
-            self._closed, idle, self._idle = True, self._idle, []
+            self._closed, idle, self._idle, self._early = True, self._idle + self._early, [], []
         self.cancel()
         for worker in idle:
             worker.close()

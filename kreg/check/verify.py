@@ -12,12 +12,14 @@ from kreg.check.compare import clusters, error_map, judge
 from kreg.check.workload import Tolerance, Workload
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
+from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError
 from kreg.core.plan import Plan
 from kreg.core.process import deadline
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.runtime import timing
+from kreg.runtime.drivers import handles
 from kreg.runtime.executable import Executable
 from kreg.runtime.guards import GuardedBuffer, Guards
 from kreg.runtime.session import Session
@@ -56,6 +58,11 @@ class _Worker:
     session: Session
     guards: Guards
     verified: "_CheckedRun | None" = None  # the last plan that passed, still bound to its data
+
+
+def load_libraries() -> None:
+    handles()
+    numpy_dtype("bfloat16")  # its module takes most of a second to import
 
 
 def start(device: Device) -> None:

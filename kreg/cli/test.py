@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from kreg.check.runner import Runner
+from kreg.check.runner import LocalRunner, Runner
 from kreg.check.settings import Checks
 from kreg.check.suite import Result, Suite, Test
 from kreg.cli.checks import check_options
@@ -74,6 +74,8 @@ def command(common: Common, ops: tuple[str, ...], everything: bool, cluster: Clu
 
 
 def _prepare(common: Common, runner: Runner, request: _Request) -> Work:
+    if isinstance(runner, LocalRunner) and not (common.dry_run or request.subgraph):
+        runner.start_early()
     tensors = TensorFolder(Path(request.save_outputs)) if request.save_outputs and not common.dry_run else None
     suite = Suite(common.supply, runner, common.selector, request.checks, tensors.of if tensors else lambda test: None)
     block = _block(common, request) if request.subgraph else []

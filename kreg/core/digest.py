@@ -1,6 +1,8 @@
 """Content keys that are stable between runs and machines."""
 
 import hashlib
+from functools import cache
+from pathlib import Path
 
 import msgspec
 
@@ -14,3 +16,9 @@ def digest(*parts: object, length: int = 32) -> str:
 
 def seed_of(*parts: object) -> int:
     return int(digest(*parts, length=15), 16)
+
+
+@cache
+def python_in(folder: Path) -> str:
+    """Changes when any of the folder's Python files does."""
+    return digest([path.read_bytes() for path in sorted(folder.glob("*.py"))])

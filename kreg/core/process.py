@@ -86,6 +86,11 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def begin(self, function: Callable[[], object]) -> None:
+        """Runs a function in the child without waiting. Its outcome is dropped."""
+        with contextlib.suppress(ConnectionError):
+            self._connection.send((function, None))
+
     def call(self, function: Callable[..., T], *args: Any, limit: float | None = None) -> T:
         """Runs a module-level function in the child. `limit` bounds it wherever no `deadline` block does."""
         try:
@@ -164,6 +169,10 @@ def serve(pipe: int, clock: int) -> None:
             return
         try:
             function, args = pickle.loads(request)
+            if args is None:
+                with contextlib.suppress(Exception):
+                    function()
+                continue
             parent.send(("result", function(*args)))
         except KregError as error:
             parent.send(("error", error))

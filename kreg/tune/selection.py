@@ -1,5 +1,6 @@
 """Picks the best known kernel and configuration for a problem."""
 
+import json
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Literal
 
 from kreg.codegen import lower
 from kreg.core.device import Device
+from kreg.core.digest import digest, python_in
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.files import read_text
 from kreg.core.plan import Plan
@@ -16,6 +18,7 @@ from kreg.core.problem import Config, Problem
 from kreg.registry import Kernel, Registry
 from kreg.registry.space import Space
 from kreg.runtime.devices import refusal_to_build
+from kreg.store.blobs import BlobCache
 from kreg.store.results import Results, Winner
 from kreg.tune.defaults import shipped_tiers
 
@@ -56,15 +59,6 @@ def estimates(kernel: Kernel, space: Space, configs: Sequence[Config]) -> list[f
     return [estimate({**space.scope, **config}) for config in configs] if estimate else []
 
 
-def _guess(kernel: Kernel, space: Space) -> Config | None:
-    """The best predicted configuration on a device that the kernel is meant for; else the first."""
-    if not kernel.estimate or not all(rule(space.scope) for rule in kernel.prefer):
-        return space.first()
-    configs = list(space.configs())
-    times = estimates(kernel, space, configs)
-    return configs[times.index(min(times))] if configs else None
-
-
 class Selector:
     """Looks at this problem's winner, the nearest winner, shipped defaults, then each tunable's first value."""
 
@@ -73,7 +67,6 @@ class Selector:
         self._winners: dict[str, list[Winner]] = {}
         self._refusals: dict[Kernel, str | None] = {}
         self._current: dict[tuple[str, str], bool] = {}
-        self._guesses: dict[tuple[Kernel, Problem], Config | None] = {}
 
     def choose(self, problem: Problem, kernel: Kernel | str = "*", config: Config | None = None) -> Choice:
         """`kernel` is one kernel, or a glob over their names."""
@@ -141,9 +134,20 @@ class Selector:
                 yield found, first, "first"
 
     def _guess(self, kernel: Kernel, problem: Problem, space: Space) -> Config | None:
-        if (kernel, problem) not in self._guesses:
-            self._guesses[kernel, problem] = _guess(kernel, space)
-        return self._guesses[kernel, problem]
+        """The best predicted configuration on a device that the kernel is meant for; else the first."""
+        if not kernel.estimate or not all(rule(space.scope) for rule in kernel.prefer):
+            return space.first()
+        # Ranking a large space takes a tenth of a second, so the answer is cached.
+        blobs, code = BlobCache("sources"), python_in(kernel.estimate.path.parent)
+        key = digest("guess", code, kernel.table, kernel.tunables, problem.key, self.device)
+        if (stored := blobs.get(key)) and space.allows(config := json.loads(stored)):
+            return dict(config)
+        configs = list(space.configs())
+        if not (times := estimates(kernel, space, configs)):
+            return None
+        best = configs[times.index(min(times))]
+        blobs.put(key, json.dumps(best).encode())
+        return best
 
     def winners(self, op: str) -> list[Winner]:
         if op not in self._winners:

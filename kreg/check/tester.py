@@ -9,6 +9,8 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from kreg.cases.edge import is_built_in
+from kreg.cases.fills import random_inputs
+from kreg.cases.references import reference
 from kreg.check.captured import reference_fault, vacuity
 from kreg.check.expected import TooLarge, prepare
 from kreg.check.runner import Runner
@@ -138,7 +140,13 @@ class Tester:
         assert runner
         trial = runner.check(Job(plan, Shared(workload), tolerance, self._save_to(test)))
         vacuous = vacuity(workload) if trial.passed and case.origin != "edge" else ""
-        return replace(trial, warning=vacuous) if vacuous else trial
+        return replace(trial, warning=vacuous) if vacuous and not self._always_zero(case) else trial
+
+    def _always_zero(self, case: Case) -> bool:
+        """Some ops give zeros whatever the data, and better data would not help them."""
+        op = self.registry.op_of(case.problem)
+        others = reference(self.registry, case.problem, random_inputs(self.registry, case.problem)) if op.ref else {}
+        return bool(others) and not any(array.any() for array in others.values())
 
     def run_all(self, tests: Sequence[Test]) -> Iterator[Result]:
         """Results in the tests' order. One result stands for all of a kernel's tests that were not run."""

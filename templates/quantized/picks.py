@@ -21,6 +21,7 @@ def activations(pick: Picker, name: str, shape: Shape) -> Tensor:
 
 
 def output(pick: Picker, scale: float) -> Quant:
+    scale = scale or 1.0  # an empty sum has no scale of its own
     scale = 2.0 ** round(np.log2(scale)) if pick.choice("y_scale", ["any", "power of two"]) != "any" else scale
     return quant(pick, scale, pick.choice("y_zero", [0, -128, 19]))
 

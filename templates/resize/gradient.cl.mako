@@ -5,11 +5,10 @@
 width = next(width for width in (16, 8, 4, 2, 1) if width <= VEC and C % width == 0)
 blends = "x" in plan.tensors
 %>
-<%def name="weigh(name, index, pixel, axis)">
+<%def name="skip_others(name, index, pixel, axis)">
 % if "x" in plan.tensors:
     ${places.neighbours(name, index, axis)}
     if (${name}0 != ${pixel} && ${name}1 != ${pixel}) continue;
-    const float ${name}_weight = (${name}0 == ${pixel} ? 1 - ${name}_share : 0) + (${name}1 == ${pixel} ? ${name}_share : 0);
 % else:
     if (${places.nearest(index, axis)} != ${pixel}) continue;
 % endif
@@ -20,10 +19,14 @@ ${kernel("resize_gradient", dy, y, items=[y.size // width], local=[WG])} {
     const int c = i % ${C}, w = i / ${C} % ${W}, h = i / ${C * W} % ${H}, n = i / ${C * W * H};
     ${vector("float", width)} sum = 0;
     ${places.takers("p", "h", rows)} {
-        ${weigh("row", "p", "h", rows)}
+        ${skip_others("row", "p", "h", rows)}
         ${places.takers("q", "w", cols)} {
-            ${weigh("col", "q", "w", cols)}
-            sum += ${"row_weight * col_weight * " if blends else ""}${dy.load(f"((n * {P} + p) * {Q} + q) * {C} + c", width, aligned=True)};
+            ${skip_others("col", "q", "w", cols)}
+            ${vector("float", width)} part = ${dy.load(f"((n * {P} + p) * {Q} + q) * {C} + c", width, aligned=True)};
+% for name, pixel in (("row", "h"), ("col", "w")) if blends else ():
+            part = (${name}0 == ${pixel} ? (1 - ${name}_share) * part : 0) + (${name}1 == ${pixel} ? ${name}_share * part : 0);
+% endfor
+            sum += part;
         }
     }
     ${y.store("i", "sum", width, aligned=True)};

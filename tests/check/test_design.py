@@ -4,6 +4,7 @@ import pytest
 from kreg.cases.edge import Edges
 from kreg.cases.fills import random_inputs
 from kreg.cases.models import open_model
+from kreg.cases.references import reference
 from kreg.check.suite import Test, Tester
 from kreg.core.case import Case
 from kreg.core.problem import Tensor
@@ -92,3 +93,20 @@ def test_decayed_data_passes_with_a_warning(registry, runner):
     tester = Tester(registry, runner, Selector(registry, runner.device))
     trial = tester.run(Test("Relu", registry.kernel("Relu", "plain"), case)).trial
     assert trial.passed and "vacuous" in trial.warning
+
+
+def test_an_op_that_always_gives_zeros_gets_no_such_warning(registry, runner):
+    case = Case(registry.problem("ZerosLike", {"x": Tensor((8,))}), "captured", lambda: {"x": np.ones(8, np.float32)})
+    tester = Tester(registry, runner, Selector(registry, runner.device))
+    trial = tester.run(Test("ZerosLike", registry.kernel("ZerosLike", "plain"), case)).trial
+    assert (trial.status, trial.warning) == ("pass", "")
+
+
+def test_an_infinite_gradient_times_a_zero_share_is_nan(registry, runner):
+    """As in TensorFlow, also where both neighbours are the same pixel."""
+    problem = registry.problem("ResizeBilinearGrad", {"dy": Tensor((1, 2, 2, 1)), "x": Tensor((1, 1, 1, 1))})
+    inputs = {"dy": np.float32([np.inf, 1, 1, 1]).reshape(1, 2, 2, 1), "x": np.zeros((1, 1, 1, 1), np.float32)}
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(reference(registry, problem, inputs)["y"]).all()
+    test = Test(problem.op, registry.kernel(problem.op, "plain"), Case(problem, "edge", lambda: inputs))
+    assert Tester(registry, runner, Selector(registry, runner.device)).run(test).trial.passed

@@ -82,7 +82,9 @@ class Sanitizer(LocalRunner):
             raise KregError("--sanitize needs Oclgrind: install it, as with `apt-get install oclgrind`")
         super().__init__(device, timeout * _SLOWER)
         # An optimiser may remove a bad access, and its output trips the tracking of unset values.
-        checks = ["--data-races", "--uninitialized", "--build-options", "-cl-opt-disable", "--max-errors", "4000"]
+        # Oclgrind cannot simulate clang's prefetch, which changes no value.
+        options = "-cl-opt-disable -D__builtin_prefetch(...)="
+        checks = ["--data-races", "--uninitialized", "--build-options", options, "--max-errors", "4000"]
         limits = ["--local-mem-size", str(device.local_memory), "--max-wgsize", str(device.max_work_group)]
         self._wrapper = [program, *checks, *limits]
 

@@ -1,5 +1,7 @@
 """`kreg test --all`, on every CPU runtime that is installed."""
 
+import shutil
+
 import pytest
 
 from kreg.runtime.devices import is_pocl
@@ -18,3 +20,10 @@ def test_every_kernel_passes(kreg_cli, registry, cpu_devices, runtime):
     portable = {(kernel.op, kernel.name) for kernel in kernels if "device." not in str(kernel.table.when)}
     assert portable <= passed
     assert {row["origin"] for row in report["results"]} >= {"captured", "derived", "edge"}
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+def test_oclgrind_runs_a_kernel_that_prefetches(kreg_cli):
+    rows = kreg_cli("test", "MatMul", "--kernel", "blocked", "--sanitize", "-k", "oclgrind", "--json").json["results"]
+    assert any(row["config"]["AHEAD"] for row in rows)
+    assert {row["status"] for row in rows} == {"pass"}

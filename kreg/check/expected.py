@@ -252,7 +252,9 @@ def _through_epilogue(registry: Registry, problem: Problem, inputs: Arrays, star
         arrays = {name: np.asarray(values[source]) for name, source in operands.items()}
         alone = registry.problem(step.op, {name: Tensor(array.shape) for name, array in arrays.items()}, step.attrs)
         (result,) = _bounds(registry, alone, arrays, reference(registry, alone, arrays)).values()
-        error = ROUNDOFF * np.abs(result.value) + (0 if result.error is None else result.error)
+        # A step's result may be flushed to zero, and a later step may scale that up.
+        error = ROUNDOFF * np.abs(result.value) + DTYPES["float32"].smallest_normal
+        error = error + (0 if result.error is None else result.error)
         for name, source in operands.items():
             if source in errors:
                 slope = np.zeros(result.value.shape)

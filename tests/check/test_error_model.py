@@ -5,7 +5,7 @@ from kreg.cases.fills import FILLS, random_inputs
 from kreg.check.compare import clusters, judge
 from kreg.check.expected import Tolerance, TooLarge, prepare
 from kreg.core.case import Case
-from kreg.core.problem import Tensor
+from kreg.core.problem import Step, Tensor
 
 STATED = [Tolerance(), Tolerance(1e9), Tolerance(1e9, normwise=True)]
 
@@ -99,3 +99,13 @@ def test_wrong_elements_along_two_borders_are_named_as_such():
     assert clusters(wrong) == "they cluster on axis 0 in 28..32 of 33 or axis 1 at 39 of 40"
     wrong[3, 3] = True
     assert clusters(wrong) == "they are spread throughout"
+
+
+def test_a_flushed_step_of_an_epilogue_may_be_scaled_up(registry):
+    """x * sigmoid(x) at -89: the sigmoid is subnormal, and the product is not."""
+    swish = [Step("Sigmoid", ("$0",)), Step("Mul", ("$0", "$1"))]
+    problem = registry.with_epilogue(registry.problem("Neg", {"x": Tensor((2,))}), swish, {})
+    expected = prepare(registry, Case(problem, "edge", lambda: {"x": np.float32([89, 50])})).expected["y"]
+    right = expected.value.astype(np.float32)
+    assert judge("y", right * np.float32([0, 1]), expected, Tolerance()).wrong is None
+    assert judge("y", right * np.float32([1, 0]), expected, Tolerance()).wrong is not None

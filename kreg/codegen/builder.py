@@ -51,6 +51,17 @@ class PlanBuilder:
     def add_program(self, program: Program) -> None:
         self._programs.append(program)
 
+    def divert_output(self, scratch: str, problem: Problem) -> None:
+        """The launches so far write to `scratch`, which the next program declares. That one is for `problem`."""
+        name, tensor = next(iter(problem.outputs.items()))
+        if self.host:
+            raise BuildError(f"{self.where}: a host kernel cannot store its float32 result as {tensor.dtype}; use fp32")
+        self._launches = [
+            replace(launch, args=tuple(scratch if arg == name else arg for arg in launch.args))
+            for launch in self._launches
+        ]
+        self.problem, self.buffers[name] = problem, replace(self.buffers[name], dtype=tensor.dtype)
+
     def finish(self) -> Plan:
         self._repack_what_varies()
         return Plan(tuple(self._programs), tuple(self.buffers.values()), tuple(self._launches), self.host)

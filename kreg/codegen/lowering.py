@@ -1,5 +1,7 @@
 """Picks the generator for a kernel's kind of source."""
 
+from dataclasses import replace
+
 from kreg.codegen import generated, host, raw, templates
 from kreg.codegen.builder import PlanBuilder
 from kreg.core.device import Device
@@ -10,17 +12,30 @@ from kreg.core.problem import Config, Problem
 from kreg.registry import Kernel, Registry
 
 _GENERATORS = {"mako": templates.generate, "raw": raw.generate, "python": generated.generate, "host": host.generate}
+_WIDE = "unrounded"
 
 
 def lower(registry: Registry, kernel: Kernel, problem: Problem, config: Config, device: Device) -> Plan:
     """Raises KregError if the source cannot be generated."""
-    builder = PlanBuilder(registry, problem, device, kernel.where)
+    declared = _as_declared(registry, problem)
+    builder = PlanBuilder(registry, declared, device, kernel.where)
     if not any(tensor.size for tensor in problem.outputs.values()):
         return builder.finish()
     _GENERATORS[kernel.kind](builder, kernel, config)
     if problem.epilogue and not builder.fused:
         templates.render(builder, TEMPLATES / "lib/epilogue.cl.mako", kernel.folder, {})
+    if declared is not problem:
+        builder.divert_output(_WIDE, replace(problem, epilogue=()))
+        templates.render(builder, TEMPLATES / "lib/narrow.cl.mako", kernel.folder, {"WIDE": _WIDE})
     return builder.finish()
+
+
+def _as_declared(registry: Registry, problem: Problem) -> Problem:
+    """A model at a narrow precision stores every result so, even that of an op whose kernels always write float32."""
+    name, output = next(iter(problem.outputs.items()))
+    if registry.op_of(problem).table.output_dtype != "float32" or output.dtype not in ("float16", "bfloat16"):
+        return problem
+    return replace(problem, outputs={**problem.outputs, name: replace(output, dtype="float32")})
 
 
 def locate(message: str, registry: Registry, kernel: Kernel, problem: Problem, config: Config, device: Device) -> str:
@@ -31,6 +46,7 @@ def locate(message: str, registry: Registry, kernel: Kernel, problem: Problem, c
     if kernel.kind != "mako" or "\nrendered line " in message:
         return message
     try:
-        return templates.locate(message, PlanBuilder(registry, problem, device, kernel.where), kernel, config)
+        builder = PlanBuilder(registry, _as_declared(registry, problem), device, kernel.where)
+        return templates.locate(message, builder, kernel, config)
     except KregError:
         return message

@@ -22,6 +22,8 @@ def narrowed(registry: Registry, problem: Problem, precision: str) -> Problem:
     inputs = grouped_inputs(op, {name: tensors[name] for name in problem.inputs})
     outputs = {name: tensors[name] for name in problem.outputs}
     result = registry.problem(op.name, inputs, attrs, outputs=outputs, tf32=precision == "tf32")
+    if op.table.output_dtype == "float32" and len(outputs) == 1:
+        result = replace(result, outputs=outputs)  # the next layer reads the narrow type
     if not problem.epilogue:
         return result
     operands = {name: tensors[name] for name in problem.inputs if name not in result.inputs}

@@ -181,3 +181,10 @@ def test_a_backward_pass_holds(kreg_cli, test_data):
         "run", test_data / "models/mlperf_tiny/pretrainedResnet.h5", "--gradients", "--check", "--json"
     ).json
     assert result["ok"] and "Conv2DBackpropFilter" in {layer["op"] for layer in result["layers"]}
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_narrow_model_holds_through_an_op_that_always_writes_float32(kreg_cli, precision):
+    report = kreg_cli("run", DEFAULT_PACK, "--check", "--precision", precision, "--json").json
+    (resize,) = (layer for layer in report["layers"] if layer["op"] == "ResizeBilinear")
+    assert (report["ok"], resize["status"], resize["launches"]) == (True, "pass", 2)

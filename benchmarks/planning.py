@@ -2,8 +2,8 @@
 
     python benchmarks/planning.py [MODEL|PACK]...
 
-Planning is fusion, choosing and rendering kernels, and assigning buffers; nothing is compiled. So `--as-gpu` can plan
-for a GPU that this machine lacks.
+Planning is fusion, choosing and rendering kernels, and assigning buffers; nothing is compiled. So `--h200` can plan
+for that GPU on a machine that lacks it.
 """
 
 import itertools
@@ -79,9 +79,9 @@ def main() -> None:
     parser = contest.parser(__doc__)
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--nodes", type=int, nargs="*", default=[1250, 2500, 5000, 10_000])
-    parser.add_argument("--as-gpu", action="store_true", help="plan for an H200")
+    parser.add_argument("--h200", action="store_true", help="plan for that GPU")
     args = parser.parse_args()
-    registry, device = load_registry(), _H200 if args.as_gpu else pick_device(args.device)
+    registry, device = load_registry(), _H200 if args.h200 else pick_device(args.device)
     shapes = itertools.product((residual, training, tangled), args.nodes)
     nets = itertools.chain(models(registry, args.models), ((s.__name__, synthetic(registry, s, n)) for s, n in shapes))
     print(

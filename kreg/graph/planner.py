@@ -48,7 +48,7 @@ def plan_net(selector: Selector, net: Net, options: Options | None = None) -> Pl
             layout.add_stage(layer, choices[layer.problem])
     device = selector.device
     # NVIDIA's driver takes about 11 us longer for each launch on sub-buffers that overlap, and may crash freeing them.
-    alignment = None if device.kind == "gpu" else options.alignment or buffer_alignment(device)
+    alignment = None if device.vendor == "nvidia" else options.alignment or buffer_alignment(device)
     schedule = layout.finish(alignment, device.max_buffer, options.separate_ports)
     return Planned(net, tuple(net.layers[index] for index in running), schedule)
 

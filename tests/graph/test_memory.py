@@ -43,14 +43,14 @@ def test_buffers_that_live_together_never_share_a_whole_arena():
             assert at.arena != bt.arena or a.last < b.first or b.last < a.first
 
 
-def test_a_gpu_gets_no_sub_buffers_and_the_same_results(registry, device, selector):
+def test_nvidia_gets_no_sub_buffers_and_the_same_results(registry, device, selector):
     g, rng = Builder(registry), np.random.default_rng(0)
     x = g.input("x", (4, 16))
     for width in (48, 8, 32):
         wide = g.Tanh(g.MatMul(x, rng.standard_normal((16, width), np.float32)))
         x = g.AddV2(x, g.MatMul(wide, rng.standard_normal((width, 16), np.float32)))
     net, inputs = g.finish({"y": x}), {"x": rng.standard_normal((4, 16), np.float32)}
-    selectors = (selector, Selector(registry, replace(device, kind="gpu")))
+    selectors = (selector, Selector(registry, replace(device, kind="gpu", vendor="nvidia")))
     on_cpu, on_gpu = (plan_net(each, net, Options(fuse=False, kernel="plain")).schedule for each in selectors)
     assert on_cpu.divided_arenas
     assert not on_gpu.divided_arenas

@@ -1,16 +1,14 @@
 """Replays search strategies on exhaustively timed spaces.
 
-    python benchmarks/search.py [--json] SPACE.csv...
+    python benchmarks/search.py [--json] [--peers] SPACE.csv...
 
 A space has a column for each tunable and then the time; an empty time is a configuration that failed.
 Prints the mean fraction of the best speed found after 25, 50 and 100 distinct evaluations.
-Kernel Tuner's strategies run too if it is installed.
 """
 
 import argparse
 import contextlib
 import csv
-import importlib.util
 import io
 import json
 import random
@@ -70,14 +68,19 @@ def replay_kernel_tuner(strategy: str, space: Space, seed: int) -> list[int]:
         for config, time in zip(space.configs, space.times, strict=True)
     }
     about = {"device_name": "replay", "kernel_name": "k", "problem_size": 1, "objective": "time"}
+
+    # Not a lambda, which Kernel Tuner would recompile without its closure.
+    def is_listed(config: dict[str, Any]) -> bool:
+        return tuple(config[name] for name in names) in index_of
+
     random.seed(seed)
     np.random.seed(seed)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         cache = Path(folder) / "space.json"
         cache.write_text(json.dumps(about | {"tune_params_keys": names, "tune_params": tunables, "cache": entries}))
         results, _ = kernel_tuner.tune_kernel(
-            *("k", "__kernel void k() {}", 1, [], tunables),
-            restrictions=lambda config: tuple(config[name] for name in names) in index_of,
+            *("k", "__kernel void k(int n) {}", 1, [np.int32(0)], tunables),
+            restrictions=[is_listed],
             strategy=strategy,
             strategy_options={"max_fevals": CHECKPOINTS[-1]},
             cache=str(cache),
@@ -103,9 +106,10 @@ def main() -> None:
     parser.add_argument("spaces", nargs="+", type=Path)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--peers", action="store_true", help="also run Kernel Tuner's strategies")
     args = parser.parse_args()
     runs = {"kreg": partial(replay, STRATEGIES["model"]), "random": partial(replay, STRATEGIES["random"])}
-    if importlib.util.find_spec("kernel_tuner"):
+    if args.peers:
         for strategy in ("pso", "genetic_algorithm", "dual_annealing"):
             runs[f"kernel_tuner {strategy}"] = partial(replay_kernel_tuner, strategy)
     spaces = [read_space(path) for path in args.spaces]

@@ -3,9 +3,8 @@
     python benchmarks/mutants.py [--mutants 220] [--log FILE]
 
 A mutant is one edit to one line, made in every test's source that has that line. It faces the kernel's default edge
-cases, then `--strict`, then `--sanitize`, and then the larger designs that the same kernel would get in a user's
-registry. One that passes them all is run beside the original on the problems of other seeds: if any output bit differs
-there, or a check fails, it changes behaviour and counts as missed.
+cases, then `--strict`, then `--sanitize`. One that passes them all is run beside the original on the problems of
+other seeds: if any output bit differs there, or a check fails, it changes behaviour and counts as missed.
 """
 
 import argparse
@@ -88,7 +87,7 @@ class Bench:
     def tests(self, kernel: Kernel, level: str = "default", seed: int = 0, strict: bool = False) -> Iterator[Test]:
         for case, config in Edges(self.registry, kernel, self.device, seed=seed, level=level).cases(strict):
             plan = lower(self.registry, kernel, case.problem, config, self.device)
-            yield Test(kernel.op, kernel, case, config, plan=plan, sanitize=level.endswith("small"))
+            yield Test(kernel.op, kernel, case, config, plan=plan, sanitize=level == "small")
 
     def mutants(self, count: int) -> list[Mutant]:
         """Spread evenly over the template files and the kinds of fault."""
@@ -126,8 +125,6 @@ class Bench:
             "caught": self.tests(kernel),
             "caught by --strict": (t for t in self.tests(kernel, strict=True) if t.case.fill in ("nan", "infinite")),
             "caught by --sanitize": self.tests(kernel, "small"),
-            "caught as a user's kernel": self.tests(kernel, "own"),
-            "caught as a user's kernel, by --sanitize": self.tests(kernel, "own small"),
         }
         for stage, tests in stages.items():
             for original, mutated in self._pairs(mutant, tests):

@@ -31,8 +31,8 @@ BUDGETS = {
     "own": Budget(300, (12, 32), shared=72, large=(1 << 16, 1 << 20), side_builds=4, fills=2, thorough=True),
     "full": Budget(1000, (256, 256), 768, (1 << 16, 1 << 20, 1 << 24), 4, fills=3, thorough=True, product=True),
     "winner": Budget(pool=32, builds=(2, 2), shared=24, large=()),
-    "small": Budget(pool=100, builds=(3, 3), large=(), fills=0, most_work=12_000),
-    "own small": Budget(pool=200, builds=(6, 12), large=(), fills=0, thorough=True, most_work=12_000),
+    "quick small": Budget(pool=100, builds=(3, 3), large=(), fills=0, most_work=12_000),
+    "small": Budget(pool=200, builds=(6, 12), large=(), fills=0, thorough=True, most_work=12_000),
 }
 
 
@@ -41,9 +41,9 @@ def is_built_in(kernel: Kernel) -> bool:
 
 
 def budget_for(registry: Registry, kernel: Kernel, level: str) -> Budget:
-    """`level` is "quick", "default", "full", "winner" or "small"."""
-    if level == "small":
-        return BUDGETS["small" if is_built_in(kernel) else "own small"]
+    """`level` is "quick", "default", "full", "winner", or for a simulator "small" or "quick small"."""
+    if level == "quick small" and not is_built_in(kernel):
+        return BUDGETS["small"]
     if level != "default":
         return BUDGETS[level]
     op = registry.op(kernel.op, kernel.table.quantized)

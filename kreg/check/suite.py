@@ -96,7 +96,7 @@ class Suite:
 
     def _edges(self, kernel: Kernel, level: str, pinned: Config | None = None) -> list[tuple[Case, Config]]:
         edges = Edges(self.registry, kernel, self.device, self.supply.precision, self.checks.seed, level, pinned)
-        return edges.cases(self.checks.strict and level != "small")
+        return edges.cases(self.checks.strict and "small" not in level)
 
     def _edge_tests(self, kernel: Kernel, real: Sequence[Case]) -> list[Test]:
         level = self.checks.level
@@ -123,7 +123,7 @@ class Suite:
             Test(
                 kernel.op, kernel, replace(case, variant=f"{case.variant}-oclgrind".lstrip("-")), config, sanitize=True
             )
-            for case, config in self._edges(kernel, "small")
+            for case, config in self._edges(kernel, "quick small" if self.checks.level == "quick" else "small")
         ]
 
 

@@ -24,6 +24,8 @@ def test_every_kernel_passes(kreg_cli, registry, cpu_devices, runtime):
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_oclgrind_runs_a_kernel_that_prefetches(kreg_cli):
-    rows = kreg_cli("test", "MatMul", "--kernel", "blocked", "--sanitize", "-k", "oclgrind", "--json").json["results"]
+    rows = kreg_cli("test", "MatMul", "--kernel", "blocked", "--sanitize", "--quick", "-k", "oclgrind", "--json").json[
+        "results"
+    ]
     assert any(row["config"]["AHEAD"] for row in rows)
     assert {row["status"] for row in rows} == {"pass"}

@@ -92,9 +92,10 @@ class Executable:
                     cause = f"the device refuses to launch {kernel.function_name} in groups of {local}: {error}"
                     raise DoesNotFit(cause) from None
                 raise
-            self.session.queue.flush()
-            while self.session.compiles_lazily and event.command_execution_status > cl.command_execution_status.RUNNING:
-                time.sleep(0.0005)
+            if self.session.compiles_lazily:
+                self.session.queue.flush()
+                while event.command_execution_status > cl.command_execution_status.RUNNING:
+                    time.sleep(0.0005)
             with deadline(seconds, f"the kernel {kernel.function_name}"):
                 event.wait()
 

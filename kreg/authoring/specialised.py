@@ -10,18 +10,31 @@ from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.expr import cdiv
 from kreg.core.plan import Plan, Scalar
-from kreg.core.problem import Problem
-from kreg.registry import Kernel, Registry
+from kreg.core.problem import Problem, Tensor
+from kreg.registry import Kernel, Op, Registry
 
 _CONFIGS_TRIED = 24
 _FIXED_GROUP = re.compile(r"__attribute__\s*\(\(reqd_work_group_size\(.*?\)\)\)\s*")
 _COOPERATES = re.compile(r"__local\b|\bbarrier\(|get_(local|group|num)_|get_global_size")
 
 
-def rules(problem: Problem) -> list[str]:
-    """A `when` that holds for this problem alone."""
-    tensors = [f"{name}.shape == {t.shape} and {name}.dtype == {t.dtype!r}" for name, t in problem.inputs.items()]
-    return tensors + [f"{name} == {value!r}" for name, value in problem.attrs.items()]
+def rules(op: Op, problem: Problem) -> list[str]:
+    """A `when` that holds for this problem alone. No rule reads a tensor that another problem may lack."""
+    given, found = op.group(problem.inputs), []
+    for name in op.inputs:
+        value = given.get(name)
+        if isinstance(value, list):
+            found.append(f"len({name}) == {len(value)}")
+            found += [f"len({name}) <= {at} or ({_is(f'{name}{at}', item)})" for at, item in enumerate(value)]
+        elif name in op.table.optional:
+            found += [name, f"not {name} or ({_is(name, value)})"] if value else [f"not {name}"]
+        elif value:
+            found.append(_is(name, value))
+    return found + [f"{name} == {value!r}" for name, value in problem.attrs.items()]
+
+
+def _is(name: str, tensor: Tensor) -> str:
+    return f"{name}.shape == {tensor.shape} and {name}.dtype == {tensor.dtype!r}"
 
 
 def simplest_plan(registry: Registry, kernel: Kernel, problem: Problem, device: Device) -> Plan:
@@ -69,6 +82,7 @@ def as_one_loop(plan: Plan, kernel: Kernel) -> tuple[str, str, int]:
     if not match or source.count("__kernel") != 1 or len(plan.launches) != 1 or spare or _cooperates(plan):
         raise KregError(f"{kernel} is more than one loop, so it gives no loopy starter; use --mako, --cl or --numba")
     (launch,), (preamble, parameters, body) = plan.launches, match.groups()
+    body = re.sub(r"\bitem\b", "own_item", body)
     for axis, extent in enumerate(launch.items):
         index = f"(item / {math.prod(launch.items[:axis])} % {extent})" if len(launch.items) > 1 else "item"
         body = body.replace(f"get_global_id({axis})", index)

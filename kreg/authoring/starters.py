@@ -91,7 +91,8 @@ def working(
         raise KregError(f"{op.name} has no {kind} starter; use {'--mako' if op.quantized else '--numba or --cl'}")
 
     def usual(problem: Problem) -> bool:
-        return all(problem.attrs[attr] == value for attr, value in op.assumed.items())
+        narrow = any(tensor.dtype in ("float16", "bfloat16") for tensor in problem.outputs.values())
+        return not narrow and all(problem.attrs.get(attr, value) == value for attr, value in op.assumed.items())
 
     common = {"op": op.name, "entry": f"{snake_case(op.name)}_kernel"}
     if kind != "numba" and op.table.expr and not op.shape and not op.table.params:
@@ -100,8 +101,10 @@ def working(
     common["output"] = next(iter(problem.outputs))
     keys = {"dtypes": [registry.scope(problem)["dtype"]]}
     if kind == "numba":
+        if op.table.output_dtype in problem.attrs:  # Numba has no 16-bit floats
+            keys["when"] = [f"{op.table.output_dtype} not in ('float16', 'bfloat16')"]
         return _leaning(op, problem, common, keys)
-    keys["when"] = specialised.rules(problem)
+    keys["when"] = specialised.rules(op, problem)
     shapes = ", ".join(f"{own} = {tensor}" for own, tensor in problem.inputs.items())
     note = f"It is {plain} written out for {shapes}; --model or --shapes picks another problem, and --mako serves all."
     plan = specialised.simplest_plan(registry, plain, problem, device)

@@ -145,5 +145,7 @@ def ruled_out(kernel: Kernel, device: Device, precision: str) -> str | None:
         return f"it takes {', '.join(kernel.dtypes)}; choose that with --precision"
     facts = {"device": device, "precision": precision}
     parts = (part for rule in kernel.when for part in conjuncts(rule))
-    unmet = (rule for rule in parts if rule.names and rule.names <= {*facts, *FUNCTIONS} and not rule(facts))
+    # A rule must name a fact, since an attribute such as `min` may share a function's name.
+    general = (rule for rule in parts if rule.names & facts.keys() and rule.names <= {*facts, *FUNCTIONS})
+    unmet = (rule for rule in general if not rule(facts))
     return next((f"it needs {rule}" for rule in unmet), None)

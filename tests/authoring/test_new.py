@@ -25,7 +25,11 @@ def new(tmp_path, device):
 
 @pytest.mark.parametrize(
     ("op", "kind"),
-    [*(("Relu", kind) for kind in KINDS), ("Conv2D", "cl"), ("MatMul", "loopy"), ("Sub", "cl"), ("MaxPool", "cl")],
+    [
+        *(("Relu", kind) for kind in KINDS),
+        *((op, "cl") for op in ("Conv2D", "Sub", "MaxPool", "Conv2DBackpropInput", "FakeQuantWithMinMaxArgs")),
+        *((op, "loopy") for op in ("MatMul", "AddN", "Pad")),
+    ],
 )
 def test_the_starter_for_an_op_with_a_kernel_passes(new, passes, op, kind):
     passes(new(op.lower(), kind)[1], op, most=2)

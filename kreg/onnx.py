@@ -10,6 +10,7 @@ import numpy as np
 
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
+from kreg.core.dtypes import NARROW_FLOATS
 from kreg.core.errors import KregError, Unsupported, suggestion
 from kreg.core.problem import Tensor
 from kreg.frameworks import onnx_model
@@ -83,7 +84,7 @@ class PreparedModel(onnx_model.BackendRep):
         source = self._translate({name: Tensor(x.shape, x.dtype.name) for name, x in feeds.items()}, feeds)
         net = read_net(self._registry, source)
         # ONNX rounds after every op, and fusion does not; in 16-bit types the difference shows.
-        narrow = any(tensor.dtype in ("float16", "bfloat16") for tensor in source.graph.tensors.values())
+        narrow = any(tensor.dtype in NARROW_FLOATS for tensor in source.graph.tensors.values())
         options = Options(precision=self._precision, fuse=not narrow if self._fuse is None else self._fuse)
         schedule = plan_net(Selector(self._registry, self._device, Results()), net, options).schedule
         return Pipeline(Session.open(self._device), schedule), list(schedule.inputs)

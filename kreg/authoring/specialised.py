@@ -18,18 +18,22 @@ _FIXED_GROUP = re.compile(r"__attribute__\s*\(\(reqd_work_group_size\(.*?\)\)\)\
 _COOPERATES = re.compile(r"__local\b|\bbarrier\(|get_(local|group|num)_|get_global_size")
 
 
+def same_tensors(op: Op, problem: Problem) -> list[str]:
+    """A `when` for the problems with lists as long as this one's, and with the same optional tensors."""
+    given = op.group(problem.tensors)
+    lengths = [f"len({name}) == {len(given[name])}" for name in op.table.lists if name in given]
+    return lengths + [name if given[name] else f"not {name}" for name in op.table.optional]
+
+
 def rules(op: Op, problem: Problem) -> list[str]:
     """A `when` that holds for this problem alone. No rule reads a tensor that another problem may lack."""
-    given, found = op.group(problem.inputs), []
+    given, found = op.group(problem.inputs), same_tensors(op, problem)
     for name in op.inputs:
         value = given.get(name)
         if isinstance(value, list):
-            found.append(f"len({name}) == {len(value)}")
             found += [f"len({name}) <= {at} or ({_is(f'{name}{at}', item)})" for at, item in enumerate(value)]
-        elif name in op.table.optional:
-            found += [name, f"not {name} or ({_is(name, value)})"] if value else [f"not {name}"]
         elif value:
-            found.append(_is(name, value))
+            found.append(f"not {name} or ({_is(name, value)})" if name in op.table.optional else _is(name, value))
     return found + [f"{name} == {value!r}" for name, value in problem.attrs.items()]
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from kreg.authoring import specialised
 from kreg.codegen.expressions import apply_expr
 from kreg.core.device import Device
-from kreg.core.dtypes import DTYPES
+from kreg.core.dtypes import DTYPES, NARROW_FLOATS
 from kreg.core.errors import KregError
 from kreg.core.files import TEMPLATES, read_text
 from kreg.core.problem import Problem
@@ -91,7 +91,7 @@ def working(
         raise KregError(f"{op.name} has no {kind} starter; use {'--mako' if op.quantized else '--numba or --cl'}")
 
     def usual(problem: Problem) -> bool:
-        narrow = any(tensor.dtype in ("float16", "bfloat16") for tensor in problem.outputs.values())
+        narrow = any(tensor.dtype in NARROW_FLOATS for tensor in problem.outputs.values())
         return not narrow and all(problem.attrs.get(attr, value) == value for attr, value in op.assumed.items())
 
     common = {"op": op.name, "entry": f"{snake_case(op.name)}_kernel"}
@@ -101,8 +101,6 @@ def working(
     common["output"] = next(iter(problem.outputs))
     keys = {"dtypes": [registry.scope(problem)["dtype"]]}
     if kind == "numba":
-        if op.table.output_dtype in problem.attrs:  # Numba has no 16-bit floats
-            keys["when"] = [f"{op.table.output_dtype} not in ('float16', 'bfloat16')"]
         return _leaning(op, problem, common, keys)
     keys["when"] = specialised.rules(op, problem)
     shapes = ", ".join(f"{own} = {tensor}" for own, tensor in problem.inputs.items())
@@ -154,9 +152,9 @@ def _elementwise(op: Op, kind: Kind, common: dict[str, str]) -> Starter:
 
 
 def _leaning(op: Op, problem: Problem, common: dict[str, str], keys: dict[str, Any]) -> Starter:
-    grouped = op.group(problem.tensors)
-    when = [f"len({own}) == {len(grouped[own])}" for own in op.table.lists if own in grouped]
-    when += [own if grouped[own] else f"not {own}" for own in op.table.optional]
+    when = specialised.same_tensors(op, problem)
+    if op.table.output_dtype in problem.attrs:  # Numba has no 16-bit floats
+        when.append(f"{op.table.output_dtype} not in {NARROW_FLOATS}")
     output, *others = problem.outputs
     given = ", ".join(f"{own}={own}" for own in problem.inputs)
     prelude = [

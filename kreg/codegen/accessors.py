@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kreg.codegen.ctext import grouped, strided_index, vector
-from kreg.core.dtypes import DTYPES
+from kreg.core.dtypes import DTYPES, NARROW_FLOATS
 from kreg.core.problem import Shape, Tensor
 
 # (value, index, width, aligned, column) to the expression that is stored in its place.
@@ -87,7 +87,7 @@ class Accessor:
         if dtype == "float16" and width == 1:
             return f"vstore_half({value}, 0, {self._at(index)})"
         storage = self.storage
-        if self._converts_pairs and dtype in ("float16", "bfloat16") and aligned and width > 1:
+        if self._converts_pairs and dtype in NARROW_FLOATS and aligned and width > 1:
             return f"*(__global {vector('uint', width // 2)} *)({self._at(index)}) = {self._to_pairs(width)}({value})"
         if dtype == "float16":
             body = f"ushort{width} bits; vstore_half{width}(value, 0, (half *)&bits); return bits;"

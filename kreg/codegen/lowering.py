@@ -5,6 +5,7 @@ from dataclasses import replace
 from kreg.codegen import generated, host, raw, templates
 from kreg.codegen.builder import PlanBuilder
 from kreg.core.device import Device
+from kreg.core.dtypes import NARROW_FLOATS
 from kreg.core.errors import KregError
 from kreg.core.files import TEMPLATES
 from kreg.core.plan import Plan
@@ -33,7 +34,7 @@ def lower(registry: Registry, kernel: Kernel, problem: Problem, config: Config, 
 def _as_declared(registry: Registry, problem: Problem) -> Problem:
     """A model at a narrow precision stores every result so, even that of an op whose kernels always write float32."""
     name, output = next(iter(problem.outputs.items()))
-    if registry.op_of(problem).table.output_dtype != "float32" or output.dtype not in ("float16", "bfloat16"):
+    if registry.op_of(problem).table.output_dtype != "float32" or output.dtype not in NARROW_FLOATS:
         return problem
     return replace(problem, outputs={**problem.outputs, name: replace(output, dtype="float32")})
 

@@ -41,6 +41,7 @@ DTYPES = {
     )
 }
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
+NARROW_FLOATS = ("float16", "bfloat16")
 # Names that a registry's `dtypes` list may use for several types at once.
 DTYPE_GROUPS = {"float": FLOATS, "any": (*FLOATS, "int32", "int64", "int8", "uint8", "bool")}
 # The type in which each --precision stores float tensors.

@@ -34,6 +34,12 @@ def drop_vendor_kernels(registry: Registry) -> None:
             kernel.prefer = tuple(rule for rule in kernel.prefer if "device.sm" not in rule.text)
 
 
+def dense_cases(registry: Registry, name: str, batch: int, precision: str = "fp32") -> list[Case]:
+    table = read_table(name)
+    op = next(op for op in map(registry.op, ("MatMul", "Conv2D")) if not mismatch(op, table))
+    return table_cases(registry, op, table, [batch], precision)
+
+
 def main() -> None:
     parser = contest.parser(__doc__)
     parser.add_argument("table")
@@ -42,13 +48,14 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=[])
     parser.add_argument("--portable", action="store_true", help="leave out kreg's NVIDIA kernels")
     parser.add_argument("--untuned", action="store_true", help="also time what kreg runs with no stored winners")
+    parser.add_argument("--mean", action="store_true", help="give the geometric mean for convolutions too")
     args = parser.parse_args()
 
-    registry, device, table = load_registry(), pick_device(args.device), read_table(args.table)
+    registry, device = load_registry(), pick_device(args.device)
     if args.portable:
         drop_vendor_kernels(registry)
-    op = next(op for op in map(registry.op, ("MatMul", "Conv2D")) if not mismatch(op, table))
-    cases = table_cases(registry, op, table, [args.batch], args.precision)
+    cases = dense_cases(registry, args.table, args.batch, args.precision)
+    op = registry.op_of(cases[0].problem)
     if args.tune:
         contest.tune(registry, device, cases, args.tune)
     peak = device_limits(device).gflops
@@ -78,7 +85,7 @@ def main() -> None:
         ratio = f"{_best_peer(times) / times['kreg']['us']:5.2f}x" if _best_peer(times) else ""
         print(f"{case.name:43} {columns} us {ratio} {rate / peak:4.0%} of fp32 FMA peak  {setting}", flush=True)
 
-    summary = _summarise(rows, by_count=op.name == "Conv2D")
+    summary = _summarise(rows, by_count=op.name == "Conv2D" and not args.mean)
     print(f"{args.table}, batch {args.batch}, {args.precision}, on {device} (peak {peak:.0f} GFLOP/s): {summary}")
     about = {key: getattr(args, key) for key in ("table", "batch", "precision", "portable")}
     contest.save(args.output, about | {"device": str(device), "peak_gflops": peak, "summary": summary, "rows": rows})

@@ -1,7 +1,6 @@
 """tinygrad's OpenCL back end with its beam search on. Its kernels are replayed without its Python in the way.
 
-It compiles its candidates one at a time, so a search takes minutes a shape; it caches the results in CACHEDB.
-With TINYGRAD_CACHED_ONLY set, shapes that it has not searched yet are left out.
+A search takes minutes a shape, and is cached in CACHEDB. tinygrad_search.py runs many at once.
 """
 
 import ctypes
@@ -15,15 +14,12 @@ os.environ.setdefault("BEAM", "2")
 import pyopencl as cl
 from contest import Entrant
 from tinygrad import Device, Tensor
-from tinygrad.helpers import diskcache_get, diskcache_put
 from tinygrad.runtime.autogen.opencl import cl_device_id
 from tinygrad.runtime.ops_cl import CLDevice, CLProgram
 
 from kreg.core.case import Arrays
 from kreg.runtime.launches import prepare_launch
 from kreg.runtime.session import Session
-
-_launch = CLProgram.__call__
 
 
 def _address(handle: Any) -> int:
@@ -32,26 +28,23 @@ def _address(handle: Any) -> int:
 
 def entrants(session: Session, scope: dict[str, Any], inputs: Arrays) -> Iterator[Entrant]:
     problem = scope["problem"]
-    if os.environ.get("TINYGRAD_CACHED_ONLY") and not diskcache_get("searched", problem.key):
-        return
     # Left alone, it takes the first platform.
     CLDevice.device_ids = (cl_device_id * 1)(ctypes.cast(session.queue.device.int_ptr, cl_device_id))
     first, second = inputs.values()
     if problem.op == "Conv2D":
         first, second = first.transpose(0, 3, 1, 2), second.transpose(3, 2, 0, 1)
     a, b = (Tensor(array.copy()).realize() for array in (first, second))
-    launches = []
+    launch, launches = CLProgram.__call__, []
 
     def record(program: Any, *buffers: Any, **sizes: Any) -> Any:
         if not sizes.get("wait"):  # the search's own runs wait
             launches.append((program, sizes["global_size"], sizes["local_size"]))
-        return _launch(program, *buffers, **sizes)
+        return launch(program, *buffers, **sizes)
 
     CLProgram.__call__ = record
     window = {"stride": scope["stride"], "padding": scope["pads"][0]} if problem.op == "Conv2D" else {}
     y = (a.conv2d(b, **window) if window else a @ b).realize()
-    CLProgram.__call__ = _launch
-    diskcache_put("searched", problem.key, True)
+    CLProgram.__call__ = launch
     output = y.numpy().transpose(0, 2, 3, 1) if window else y.numpy()
 
     context = cl.Context.from_int_ptr(_address(Device["CL"].context))

@@ -25,20 +25,33 @@ static inline int exchange(int value, int mask) {
     }
 </%def>
 
+<%!
+def by_warps(device, ctype, group, spacing):
+    return device.sm and spacing == 1 and group % 32 == 0 and ctype in ("float", "int", "long")
+%>
+## The local memory of a `combine`. It must stand in the kernel's outermost scope.
+<%def name="declare(name, ctype, team, group, spacing=1)" filter="trim" buffered="True">
+% if not by_warps(device, ctype, group, spacing):
+    __local ${ctype} ${name}_of_item[${group}];
+% elif team > 32:
+    __local ${ctype} ${name}_of_warp[${group // 32}];
+% endif
+</%def>
+
 ## Leaves the team's combined `name` in each member. Members are `spacing` apart in a group of `group` work-items.
-<%def name="combine(name, ctype, function, team, group, spacing=1)">
+<%def name="combine(name, ctype, function, team, group, spacing=1, declared=False)">
 % if team == 1:
-% elif device.sm and spacing == 1 and group % 32 == 0 and ctype in ("float", "int", "long"):
+% elif by_warps(device, ctype, group, spacing):
     ${_butterfly(name, ctype, function, min(team, 32))}
     % if team > 32:
-    __local ${ctype} ${name}_of_warp[${group // 32}];
+    ${"" if declared else declare(name, ctype, team, group, spacing)}
     if (get_local_id(0) % 32 == 0) ${name}_of_warp[get_local_id(0) / 32] = ${name};
     barrier(CLK_LOCAL_MEM_FENCE);
     ${name} = ${name}_of_warp[get_local_id(0) / ${team} * ${team // 32} + get_local_id(0) % ${team // 32}];
     ${_butterfly(name, ctype, function, team // 32)}
     % endif
 % else:
-    __local ${ctype} ${name}_of_item[${group}];
+    ${"" if declared else declare(name, ctype, team, group, spacing)}
     {
         const uint me = get_local_id(0), place = me / ${spacing} % ${team};
         ${name}_of_item[me] = ${name};

@@ -7,8 +7,10 @@ Convolution tables are summed by count; for matrix products the ratios' geometri
 """
 
 import importlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from unittest import mock
 
 import contest
 
@@ -49,6 +51,7 @@ def main() -> None:
     parser.add_argument("--portable", action="store_true", help="leave out kreg's NVIDIA kernels")
     parser.add_argument("--untuned", action="store_true", help="also time what kreg runs with no stored winners")
     parser.add_argument("--mean", action="store_true", help="give the geometric mean for convolutions too")
+    parser.add_argument("--beside", metavar="HOME", help="also time the winners stored in another KREG_HOME")
     args = parser.parse_args()
 
     registry, device = load_registry(), pick_device(args.device)
@@ -60,6 +63,10 @@ def main() -> None:
         contest.tune(registry, device, cases, args.tune)
     peak = device_limits(device).gflops
     session, selector = Session.open(device), Selector(registry, device, Results())
+    others = {"untuned": selector.without_winners} if args.untuned else {}
+    if args.beside:
+        with mock.patch.dict(os.environ, KREG_HOME=args.beside):
+            others["beside"] = Selector(registry, device, Results())
     peers = [importlib.import_module(f"peers.{name}_peer") for name in args.peers]
 
     def prepare(case: Case) -> tuple[Arrays, Array]:
@@ -73,9 +80,9 @@ def main() -> None:
         scope, choice = registry.scope(case.problem), selector.choose(case.problem)
         setting = " ".join([choice.kernel.name, *(f"{name}={value}" for name, value in choice.config.items())])
         entrants = [contest.kreg_entrant(session, choice.plan, case, inputs, setting)]
-        if args.untuned:
-            entrants.append(contest.kreg_entrant(session, selector.untuned(case.problem).plan, case, inputs, ""))
-            entrants[-1].name = "untuned"
+        for name, other in others.items():
+            entrants.append(contest.kreg_entrant(session, other.choose(case.problem).plan, case, inputs, ""))
+            entrants[-1].name = name
         entrants += [entrant for peer in peers for entrant in peer.entrants(session, scope, inputs)]
         times = contest.race(entrants, expected, args.precision, warm_up=0.02 if device.kind == "cpu" else 0.0)
         assert op.flops

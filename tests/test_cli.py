@@ -36,7 +36,7 @@ def test_devices_says_what_to_install_when_there_is_none(tmp_path):
 def test_show_prints_source_and_launches(kreg_cli):
     shown = kreg_cli("show", "conv2d", "--kernel", "winograd").out
     assert "__kernel void spread_input(" in shown
-    assert "// launch pack(w, packed)" in shown
+    assert "// launch pack(w, filters)" in shown
 
 
 def test_the_cache_is_shown_trimmed_and_cleared(kreg_cli, home):

@@ -9,6 +9,7 @@ _BATCH_SECONDS = 0.002
 _MAX_BATCH = 256
 _MAX_HELD_BATCH = 64
 _MAX_HOLD_SECONDS = 0.01
+_WAKE_SECONDS = 1e-4  # more than an idle host takes to start a launch and to notice its end
 _GIVE_UP = 1.5  # a candidate this many times slower than the best so far is not worth timing well
 
 
@@ -36,6 +37,7 @@ class Stopwatch:
     ) -> None:
         self._enqueue, self._finish, self._hold = enqueue, finish, hold
         self._head_start = self._queueing = 0.0
+        self._held = 0.0  # the least that the hold has been seen to take
         self.batch = 1
         self.first = self.sample()
         most = _MAX_HELD_BATCH if hold else _MAX_BATCH
@@ -44,14 +46,16 @@ class Stopwatch:
             self.first = self.sample()
         if hold and self._queueing > 0.01e-6 * self.first * self.batch:
             self._head_start = min(1.3 * self._queueing, _MAX_HOLD_SECONDS)
+            self._held = 1.5 * self._head_start + _WAKE_SECONDS
 
     def sample(self) -> float:
         """Microseconds a call, over one batch."""
         if not self._head_start:
             return self._seconds(self.batch) * 1e6 / self.batch
-        # The hold is timed on both sides and the shorter counts, so that a disturbance cannot flatter the calls.
+        # A busy host wakes late from every wait. Only the shortest hold counts, so that this cannot flatter the calls.
         before, total, after = self._seconds(0), self._seconds(self.batch), self._seconds(0)
-        return max(total - min(before, after), 0.0) * 1e6 / self.batch
+        self._held = min(self._held, before, after)
+        return max(total - self._held, 0.0) * 1e6 / self.batch
 
     def _seconds(self, calls: int) -> float:
         start = time.perf_counter()

@@ -44,7 +44,9 @@ def shipped_tiers(device: Device, op: str) -> list[list[Winner]]:
     """Winners from this device model, then from its architecture, then from its kind."""
     tiers: list[list[Winner]] = [[], [], []]
     for header, rows in _files():
-        matches = (header.device == device.name, bool(device.arch) and header.arch == device.arch)
+        # A name alone is not enough: virtual machines give one name to processors of many generations.
+        same_arch = header.arch == device.arch
+        matches = (same_arch and header.device == device.name, same_arch and bool(device.arch))
         if header.kind == device.kind:
             tiers[(*matches, True).index(True)] += [
                 Winner(Problem.from_json(bytes(row.problem).decode()), row.kernel, row.config, "", row.us, row.best)

@@ -34,6 +34,13 @@ class Choice:
     basis: Basis
 
 
+@dataclass(frozen=True)
+class _Guess:
+    kernel: Kernel
+    config: Config
+    estimate: float
+
+
 def distance(a: Problem, b: Problem) -> float:
     """How unlike two problems of one op are: summed log ratios of their extents, plus a step for each difference."""
     total = 2.0 * sum(a.attrs.get(name) != value for name, value in b.attrs.items())
@@ -116,38 +123,43 @@ class Selector:
                 space = found.space(scope) if exact else found.search_space(scope)
                 if space.allows(winner.config) and self.is_current(winner):
                     yield found, winner.config, "tuned" if exact else "borrowed"
-        spaces = {kernel.name: kernel.search_space(scope) for kernel in preferred}
-        guessed: set[Kernel] = set()
-        for tier in shipped_tiers(self.device, problem.op):
-            alike = (w for w in tier if w.kernel in spaces and w.problem.precision == problem.precision)
-            for winner in nearest(problem, alike):
-                found, space = by_name[winner.kernel], spaces[winner.kernel]
-                near = distance(problem, winner.problem) <= _NEAR
-                if (near or not found.estimate) and space.allows(winner.config):
-                    yield found, winner.config, "shipped"
-                elif (near or found.estimate) and found not in guessed:
-                    guessed.add(found)
-                    if (guess := self._guess(found, problem, space)) is not None:
-                        yield found, guess, "shipped"
-        for found in preferred:
-            if found not in guessed and (first := self._guess(found, problem, spaces[found.name])) is not None:
-                yield found, first, "first"
+        yield from self._defaults(problem, {kernel: kernel.search_space(scope) for kernel in preferred})
 
-    def _guess(self, kernel: Kernel, problem: Problem, space: Space) -> Config | None:
+    def _defaults(self, problem: Problem, spaces: dict[Kernel, Space]) -> Iterator[tuple[Kernel, Config, Basis]]:
+        by_name = {kernel.name: kernel for kernel in spaces}
+        unguessed = dict(spaces)
+
+        def guesses(kernels: Iterable[Kernel]) -> Iterator[_Guess]:
+            made = (self._guess(kernel, problem, unguessed.pop(kernel)) for kernel in kernels if kernel in unguessed)
+            return filter(None, made)
+
+        for tier in shipped_tiers(self.device, problem.op):
+            alike = [w for w in tier if w.kernel in by_name and w.problem.precision == problem.precision]
+            estimated = [kernel for kernel in spaces if kernel.estimate and any(w.kernel == kernel.name for w in alike)]
+            for winner in nearest(problem, alike):
+                found, near = by_name[winner.kernel], distance(problem, winner.problem) <= _NEAR
+                if (near or not found.estimate) and spaces[found].allows(winner.config):
+                    yield found, winner.config, "shipped"
+                elif near or found.estimate:
+                    # A far winner says little about which kernel suits, so estimates rank all that have won here.
+                    for guess in sorted(guesses([found] if near else estimated), key=lambda guess: guess.estimate):
+                        yield guess.kernel, guess.config, "shipped"
+        yield from ((guess.kernel, guess.config, "first") for guess in guesses(spaces))
+
+    def _guess(self, kernel: Kernel, problem: Problem, space: Space) -> _Guess | None:
         """The best predicted configuration on a device that the kernel is meant for; else the first."""
         if not kernel.estimate or not all(rule(space.scope) for rule in kernel.prefer):
-            return space.first()
+            return None if (first := space.first()) is None else _Guess(kernel, first, math.inf)
         # Ranking a large space takes a tenth of a second, so the answer is cached.
         blobs, code = BlobCache("sources"), python_in(kernel.estimate.path.parent)
         key = digest("guess", code, kernel.table, kernel.tunables, problem.key, self.device)
-        if (stored := blobs.get(key)) and space.allows(config := json.loads(stored)):
-            return dict(config)
-        configs = list(space.configs())
-        if not (times := estimates(kernel, space, configs)):
-            return None
-        best = configs[times.index(min(times))]
-        blobs.put(key, json.dumps(best).encode())
-        return best
+        if not ((stored := blobs.get(key)) and space.allows(best := json.loads(stored))):
+            configs = list(space.configs())
+            if not (times := estimates(kernel, space, configs)):
+                return None
+            best = configs[times.index(min(times))]
+            blobs.put(key, json.dumps(best).encode())
+        return _Guess(kernel, best, estimates(kernel, space, [best])[0])
 
     def winners(self, op: str) -> list[Winner]:
         if op not in self._winners:

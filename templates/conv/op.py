@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from kreg.core.case import Array
-from kreg.core.device import Device
 from kreg.core.errors import KregError
-from kreg.core.expr import cdiv, round_up
+from kreg.core.expr import round_up
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.core.window import Window
 
-from ..gemm import estimates
 from ..gemm.view import Gemm
 from ..lib import windows
 
@@ -51,7 +49,8 @@ def shape(
         side_by_side=True,
     )
     y = (images, sizes["P"], sizes["Q"], filters)
-    return sizes | {"y": _reorder(y, _TO_NCHW) if channels_first else y, "K": filters, "groups": groups, "gemm": gemm}
+    sizes |= {"K": filters, "groups": groups, "gemm": gemm, "planar": channels_first}
+    return sizes | {"y": _reorder(y, _TO_NCHW) if channels_first else y}
 
 
 def _reorder(values: Sequence[int], order: Sequence[int], each: int = 1) -> tuple[int, ...]:
@@ -73,10 +72,12 @@ def reference(x: Array, w: Array, rows: Window, cols: Window, groups: int, data_
 
 def samples(pick: Picker) -> Sample:
     extents, taps, attrs = windows.pick_window(pick)
-    groups = pick.choice("groups", [1, 1, 1, 2, 3])
-    depth, filters = pick.size("channels", most=66, long=512), pick.size("filters", most=130)
-    if pick.choice("whole_vectors", [False, True]):
-        depth = round_up(depth, 16)
+    groups = pick.choice("groups", [1, 1, 1, 2, 3, 1, 12, 16])
+    if groups > 3:
+        depth, filters = pick.choice("group", [(1, 1), (4, 4), (8, 8), (1, 2), (3, 6), (2, 4), (1, 1)])
+    else:
+        depth, filters = pick.size("channels", most=66, long=512), pick.size("filters", most=130)
+        depth = round_up(depth, pick.choice("whole_vectors", [1, 16]))
     if depth > 80:
         extents = (min(extents[0], 3 * taps[0]), min(extents[1], 3 * taps[1]))
     x = (pick.size("batch", most=3), *extents, depth * groups)
@@ -104,24 +105,3 @@ def from_row(
         raise KregError(f"{in_channels} in_channels do not make {groups} groups")
     inputs = {"x": (batch, height, width, in_channels), "w": (kernel, kernel, in_channels // groups, out_channels)}
     return Sample(inputs, windows.table_attrs(stride, pad) | {"dilations": (1, dilation, dilation, 1)})
-
-
-def estimate_winograd(gemm: Gemm, device: Device, TILE: int, BM: int, BN: int, BK: int, TM: int, TN: int) -> float:
-    points, tiles = (TILE + 2) ** 2, gemm.images * cdiv(gemm.rows.out, TILE) * cdiv(gemm.cols.out, TILE)
-    pointwise = Gemm.of_matrices(tiles, gemm.n, gemm.channels, False, False, points)
-    transforms = 7000 + points * tiles * (gemm.n + gemm.channels) * 4 / (12 * device.compute_units)
-    return transforms + estimates.tiled(pointwise, device, BM, BN, BK, TM, TN)
-
-
-def estimate_winograd_blocked(
-    gemm: Gemm, device: Device, TILE: int, MR: int, NV: int, MB: int, NB: int, AHEAD: int
-) -> float:
-    points, tiles = (TILE + 2) ** 2, gemm.images * cdiv(gemm.rows.out, TILE) * cdiv(gemm.cols.out, TILE)
-    width = max(device.vector_width, 4)
-    groups, panels = cdiv(tiles, MR), cdiv(gemm.n, NV * width)
-    down, across = cdiv(groups, MB), cdiv(panels, NB)
-    work = points * groups * panels * estimates.tile_cycles(gemm.channels, MR, NV)
-    work += 6 * points * tiles * (across * gemm.channels + gemm.n) / width
-    work += 2 * estimates.streaming_cycles(4 * points * gemm.channels * gemm.n, down, AHEAD * MB >= NV)
-    work *= 1 + 4 * points * cdiv(groups, down) * MR * (gemm.channels + NV * width) / 4e6  # cache pressure
-    return work * estimates.imbalance(down * across, device)

@@ -22,6 +22,7 @@ shares = cdiv(channels, depth)
 last_depth = depth if filter_rows else channels - (shares - 1) * depth
 blocks = gemm.rows.taps // filter_rows if filter_rows else gemm.taps * shares
 in_place = not GATHER and gemm.dense and gemm.channel_stride == 1 and a.dtype == "float32"
+skips = gemm.padded and not filter_rows  # a tile whose tap is all padding adds nothing
 pitch = gemm.pixel_stride if in_place else round_up(depth, 16) | 16  # an odd number of cache lines
 packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 %>
@@ -77,6 +78,9 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
         const int tap = step / ${shares}, channel = step % ${shares} * ${depth}, k0 = tap * ${channels} + channel;
         const int count = ${depth if last_depth == depth else f"min({depth}, {channels} - channel)"};
 % endif
+% if skips:
+        bool live[${most_tiles}] = {false};
+% endif
 % if not in_place:
         for (int i = 0; i < tiles * ${tile_rows}; i++) {
             // The last tile moves up to end on the last row.
@@ -100,6 +104,9 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
             }
 % else:
             const int r = tap / ${S}, s = tap % ${S};
+% if skips:
+            live[i / ${tile_rows}] |= ${gemm.inside("top", "left", "r", "s")};
+% endif
 % if last_depth != depth:
             if (count < ${depth}) {
                 ${copy_tap("block[i]", "channel", last_depth)}
@@ -117,7 +124,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
                 const int own = (first_tile + i) * ${tile_rows}, m0 = min(own, ${gemm.m - tile_rows});
                 ${vec} *tile = sums[${f"p * {most_tiles} + i" if blocks > 1 else 0}];
                 multiply(tile, step == 0, ${f"{a} + ({gemm.a_start('batch')}m0 * {pitch} + k0)" if in_place else f"block[i * {tile_rows}]"},
-                    (__global const ${vec} *)panel, count, next + min(i * ${AHEAD * 16}, ${max(NR - AHEAD * 16, 0)}) * count);
+                    (__global const ${vec} *)panel, ${"live[i] ? count : 0" if skips else "count"}, next + min(i * ${AHEAD * 16}, ${max(NR - AHEAD * 16, 0)}) * count);
                 if (step < ${blocks - 1}) continue;
                 #pragma unroll
                 for (int row = 0; row < ${tile_rows}; row++) {

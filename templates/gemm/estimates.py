@@ -4,7 +4,7 @@ from kreg.core.device import Device
 from kreg.core.expr import cdiv
 from kreg.core.problem import Problem
 
-from .tensor_cores import schedule
+from .tensor_cores import Schedule, schedule
 from .view import Gemm
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
@@ -24,9 +24,16 @@ def wgmma(
     SPLIT: int,
     PERSIST: bool,
 ) -> float:
-    plan = schedule(gemm, dtype, problem, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST)
+    plan = schedule(gemm, dtype, problem.tf32, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST)
+    return scheduled_cycles(plan, device)
+
+
+def scheduled_cycles(plan: Schedule, device: Device) -> float:
     tile = plan.tile
+    gemm, BM, BN, SPLIT = tile.gemm, tile.bm, tile.bn, tile.splits
     each = cdiv(tile.tiles * gemm.batch * SPLIT, device.compute_units)
+    if plan.groups < tile.tiles and gemm.batch > 1:  # a persistent group keeps to one batch
+        each = cdiv(tile.tiles, plan.groups) * plan.resident
     together = min(plan.resident, each)
     multiplying = BM * BN / 32 * (3 if tile.split_tf32 else 1)
     busy = max(multiplying, tile.stage_bytes / (1.4 * _L2_BYTES), BM / 64 * (64 + BN) + BM + BN)

@@ -4,6 +4,7 @@
 // BM, BN, WM, WN: reuse against the number of tiles and warps. ROW: bytes of k in a slab.
 // SPLIT: work-groups that share k, for outputs too small to fill the device.
 <%namespace name="nvidia" file="lib/gemm_nvidia.mako"/>
+<%namespace name="output" file="lib/gemm_nvidia_output.mako"/>
 <%
 threads = 32 * (BM // WM) * (BN // WN)
 tile = plan.module("gemm/tensor_cores.py").Layout(gemm, dtype, problem.tf32, BM, BN, ROW, threads, SPLIT)
@@ -18,7 +19,7 @@ static inline void multiply_add(float *d, const uint *a, const uint *b) {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-${nvidia.open_kernel(tile, stages, tile.tiles)}
+${nvidia.open_kernel(tile, plan.tensors[gemm.a], plan.tensors[gemm.b], y, stages, tile.tiles)}
     const uint own = get_group_id(0);
     float sum[${blocks}][${count}];
     #pragma unroll
@@ -83,5 +84,5 @@ ${nvidia.open_kernel(tile, stages, tile.tiles)}
         reading = reading == ${stages - 1} ? 0 : reading + 1;
         writing = writing == ${stages - 1} ? 0 : writing + 1;
     }
-    ${nvidia.store_sums(tile, blocks, WN, "first_row", 16, "first_column")}
+    ${output.store_sums(tile, y, blocks, WN, "first_row", 16, "first_column", "0")}
 }

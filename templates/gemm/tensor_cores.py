@@ -6,7 +6,6 @@ from functools import cached_property
 from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES
 from kreg.core.expr import cdiv, round_up
-from kreg.core.problem import Problem
 
 from .view import Gemm
 
@@ -97,6 +96,11 @@ class Layout:
         """Threads that copy one row of A."""
         return self.row_bytes // self.copy_bytes
 
+    @property
+    def rows_copied(self) -> int:
+        """By each thread. Rows that no tile has are left unfilled; their sums are never stored."""
+        return cdiv(min(self.bm, self.gemm.m) * self.lanes, self.threads)
+
     def first_copy(self, thread: str, piece: str) -> str:
         """Where in a stage a thread puts its piece of its first row of A."""
         row = f"{thread} / {self.lanes}"
@@ -122,7 +126,7 @@ class Schedule:
 def schedule(
     gemm: Gemm,
     dtype: str,
-    problem: Problem,
+    tf32: bool,
     device: Device,
     BM: int,
     BN: int,
@@ -131,14 +135,14 @@ def schedule(
     SPLIT: int,
     PERSIST: bool,
 ) -> Schedule:
-    tile = Layout(gemm, dtype, problem.tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
+    tile = Layout(gemm, dtype, tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
     registers = tile.planes * (BM * BN // tile.threads + 40) + 4 * BM // (16 * GROUPS)
 
     def resident(stages: int) -> int:
         return max(min(228 * 1024 // (stages * tile.stage_bytes + 2048), 65536 // (registers * tile.threads)), 1)
 
     lag = 0 if tile.split_tf32 or STAGES < 4 else 1
-    at_once = cdiv(resident(STAGES) * device.compute_units, gemm.batch)
+    at_once = max(resident(STAGES) * device.compute_units // gemm.batch, 1)
     if PERSIST and SPLIT == 1 and at_once < tile.tiles:
         return Schedule(tile, resident(STAGES), at_once, STAGES, lag, STAGES - 1 - lag)
     stages = min(STAGES, tile.steps)

@@ -62,6 +62,11 @@ class Gemm:
         return self.taps == 1 and self.rows.stride == self.cols.stride == 1 and not self.padded
 
     @property
+    def narrow(self) -> bool:
+        """Whether these are groups of so few columns that a matrix product's tiles would be nearly empty."""
+        return self.side_by_side and self.batch > 1 and self.n <= 8
+
+    @property
     def run(self) -> int:
         """The widest aligned vector, up to 16, that a row of A can be read in."""
         if self.channel_stride != 1:

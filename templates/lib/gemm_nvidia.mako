@@ -1,5 +1,4 @@
-## What the mma.sync and wgmma kernels share. `tile` is a Layout from gemm/tensor_cores.py.
-<%namespace name="output" file="gemm_output.mako"/>
+## How the mma.sync and wgmma kernels fill shared memory. `tile` is a Layout from gemm/tensor_cores.py.
 
 <%def name="primitives(tile)">
 static inline void copy_chunk(uint to, __global const void *from) {
@@ -41,40 +40,53 @@ ${kernel("restage", a, staged, items=[staged.size // width], local=[256])} {
 }
 </%def>
 
-## Lays B out exactly as shared memory holds it: tile, slab, plane, row, swizzled chunk.
+## Lays B out exactly as shared memory holds it: tile, slab, plane, row, swizzled chunk. A work-item moves one chunk.
 <%def name="pack(tile, b, packed, arrivals)">
-<% source, gemm, width = tile.source, tile.gemm, tile.per_chunk %>
-${kernel("pack", b, packed, *arrivals, items=[max([packed.size, *(one.size for one in arrivals)])], local=[256], once=True)} {
+<%
+source, gemm, width = tile.source, tile.gemm, tile.per_chunk
+chunks, items = tile.bk // width, packed.size // (width * tile.planes)
+# B that is not constant is packed on every call, so neighbours read neighbours, and write at least 32 bytes together.
+along = chunks if source.b_strides[0] == 1 else 2
+%>
+${kernel("pack_panels", b, packed, *arrivals, items=[max([items, *(one.size for one in arrivals)])], local=[256], once=True)} {
     const uint i = get_global_id(0);
 % for one in arrivals:
     if (i < ${one.size}) ${one}[i] = 0;
 % endfor
-    if (i >= ${packed.size}) return;
-    const uint row = i / ${tile.bk} % ${tile.bn}, slab = i / ${tile.bk * tile.bn * tile.planes};
+    if (i >= ${items}) return;
+    const uint row = i / ${along} % ${tile.bn}, slab = i / ${chunks * tile.bn};
+    const uint chunk = i / ${along * tile.bn} % ${chunks // along} * ${along} + i % ${along};
     const uint panel = slab / ${tile.steps * tile.splits}, batch = panel / ${tile.tiles_across};
-    const uint chunk = i % ${tile.bk} / ${width} ^ ${tile.swizzle("row")};
-    const uint k = slab % ${tile.steps * tile.splits} * ${tile.bk} + chunk * ${width} + i % ${width};
     // A thread's results come in pairs 8 columns apart. This order makes ${width} of them adjacent in the output.
     const uint within = row % 8 / 2 * ${width} + row % ${4 * width} / 8 * 2 + row % 2;
     const uint n = panel % ${tile.tiles_across} * ${tile.bn} + row / ${4 * width} * ${4 * width} + within;
-    const uint tap = k / ${gemm.channels}, channel = k % ${gemm.channels};
-    float value = 0;
-    if (n < ${gemm.n} && tap < ${gemm.taps} && channel < ${source.channels})
-        value = ${b.load(source.b_index(f"tap * {source.channels} + channel", "n", "batch"))};
+    float parts[${tile.planes}][${width}];
+    #pragma unroll
+    for (int e = 0; e < ${width}; e++) {
+        const uint k = slab % ${tile.steps * tile.splits} * ${tile.bk} + chunk * ${width} + e;
+        const uint tap = k / ${gemm.channels}, channel = k % ${gemm.channels};
+        const bool valid = n < ${gemm.n} && tap < ${gemm.taps} && channel < ${source.channels};
+        const float loaded = ${b.load(f'valid ? {source.b_index(f"tap * {source.channels} + channel", "n", "batch")} : 0')};
+        const float value = valid ? loaded : 0;
+        parts[0][e] = ${"as_float(to_tf32(value))" if tile.operand == "tf32" else "value"};
 % if tile.split_tf32:
-    if (i / ${tile.bk * tile.bn} % 2) value -= as_float(to_tf32(value));
+        parts[1][e] = as_float(to_tf32(value - parts[0][e]));
 % endif
-    ${packed.store("i", "as_float(to_tf32(value))" if tile.operand == "tf32" else "value")};
+    }
+    const uint to = (slab * ${tile.planes * tile.bn} + row) * ${tile.bk} + (chunk ^ ${tile.swizzle("row")}) * ${width};
+% for plane in range(tile.planes):
+    ${packed.store(f"to + {plane * tile.bn * tile.bk}", f"(float{width})({', '.join(f'parts[{plane}][{e}]' for e in range(width))})", width, True)};
+% endfor
 }
 </%def>
 
 ## The launches before the product, then its signature and the set-up for `load_slab`. The caller closes the brace.
-<%def name="open_kernel(tile, stages, groups, late_size=False)">
+<%def name="open_kernel(tile, a, b, y, stages, groups, late_size=False)">
 <%
-gemm, a, b = tile.gemm, plan.tensors[tile.source.a], plan.tensors[tile.source.b]
+gemm = tile.gemm
 staged = a if gemm is tile.source else plan.scratch("staged", gemm.batch * gemm.pixels * gemm.channels, a.dtype)
 slabs = gemm.batch * tile.tiles_across * tile.steps * tile.splits
-packed = plan.packed("packed", slabs * tile.b_bytes // tile.itemsize, b.dtype)
+packed = plan.packed("panels", slabs * tile.b_bytes // tile.itemsize, b.dtype)
 arrivals, partial = [], []
 if tile.splits > 1:
     arrivals = [plan.packed("arrivals", gemm.batch * tile.tiles, "uint32")]
@@ -82,8 +94,7 @@ if tile.splits > 1:
 size = stages * tile.stage_bytes
 if late_size:
     plan.rewrite("stages[1024]", f"stages[{size}]")
-lanes = tile.lanes
-rows = tile.bm * lanes // tile.threads
+lanes, rows = tile.lanes, tile.rows_copied
 %>
 ${primitives(tile)}
 % if staged is not a:
@@ -111,13 +122,13 @@ ${kernel("gemm", staged, packed, y, *arrivals, *partial, items=[tile.threads * g
 <%def name="aim(tile)">
 <% gemm, lanes = tile.gemm, tile.lanes %>
 #pragma unroll
-for (int i = 0; i < ${tile.bm * lanes // tile.threads}; i++) {
+for (int i = 0; i < ${tile.rows_copied}; i++) {
     const int m = min((int)(loading / ${tile.tiles_across} * ${tile.bm} + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
     origin[i] = ${gemm.a if gemm is tile.source else "staged"} + (${gemm.a_start("batch")}${gemm.origin("m")});
     top[i] = ${gemm.top("m")};
     left[i] = ${gemm.left("m")};
 }
-b_from = (__global const uint4 *)packed + t
+b_from = (__global const uint4 *)panels + t
     + ((batch * ${tile.tiles_across} + loading % ${tile.tiles_across}) * ${tile.splits} + split) * ${tile.steps * tile.b_bytes // 16};
 </%def>
 
@@ -125,7 +136,7 @@ b_from = (__global const uint4 *)packed + t
 ## With fewer `groups` than tiles, the copies run on into this group's next tile.
 <%def name="load_slab(tile, groups, stage)">
 <%
-gemm, lanes = tile.gemm, tile.lanes
+gemm = tile.gemm
 ragged = tile.steps * tile.splits * tile.bk != gemm.k
 %>
 if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps}"}) {
@@ -139,7 +150,7 @@ if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps
     const int r = 0, s = 0, offset = k;
 % endif
     #pragma unroll
-    for (int i = 0; i < ${tile.bm * lanes // tile.threads}; i++) {
+    for (int i = 0; i < ${tile.rows_copied}; i++) {
         const bool valid = ${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("top[i]", "left[i]", "r", "s")};
         copy_or_zero(to + ${tile.later_copy("a_to", "i")}, origin[i] + offset, valid);
     }
@@ -156,51 +167,4 @@ if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps
 % endif
 }
 asm volatile("cp.async.commit_group;" ::: "memory");
-</%def>
-
-## Writes sum[blocks][columns / 2] to the tile `own`: a warp's blocks of 16 rows, `row_step` apart, from (first_row, first_column).
-<%def name="store_sums(tile, blocks, columns, first_row, row_step, first_column)">
-<% gemm, width, quads = tile.gemm, tile.per_chunk, blocks * columns // 8 %>
-% if tile.splits > 1:
-    // Every split saves its sums. The last to arrive adds them in a fixed order, so results repeat exactly.
-    const int slot = batch * ${tile.tiles} + own;
-    __global float4 *saved = (__global float4 *)partial + slot * ${tile.splits * quads * tile.threads} + t;
-    #pragma unroll
-    for (int i = 0; i < ${quads}; i++) {
-        const float *four = &sum[i / ${columns // 8}][i % ${columns // 8} * 4];
-        saved[(split * ${quads} + i) * ${tile.threads}] = (float4)(four[0], four[1], four[2], four[3]);
-    }
-    barrier(CLK_GLOBAL_MEM_FENCE);
-    uint earlier = 0, last;
-    // The counter wraps to zero, ready for the next call.
-    if (t == 0) asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], ${tile.splits - 1};" : "=r"(earlier) : "l"(arrivals + slot) : "memory");
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %1, ${tile.splits - 1}; bar.red.popc.u32 %0, 0, p; }" : "=r"(last) : "r"(earlier) : "memory");
-    if (!last) return;
-    #pragma unroll
-    for (int i = 0; i < ${quads * 4}; i++) sum[i / ${columns // 2}][i % ${columns // 2}] = 0;
-    #pragma unroll ${max(1, min(tile.splits, 32 // quads))}
-    for (int other = 0; other < ${tile.splits}; other++) {
-        #pragma unroll
-        for (int i = 0; i < ${quads}; i++) {
-            float *four = &sum[i / ${columns // 8}][i % ${columns // 8} * 4], part[4];
-            asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-                : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3]) : "l"(saved + (other * ${quads} + i) * ${tile.threads}));
-            #pragma unroll
-            for (int e = 0; e < 4; e++) four[e] += part[e];
-        }
-    }
-% endif
-    const int m0 = own / ${tile.tiles_across} * ${tile.bm}, n0 = own % ${tile.tiles_across} * ${tile.bn};
-    #pragma unroll
-    for (int i = 0; i < ${2 * blocks}; i++) {
-        const int m = m0 + ${first_row} + i / 2 * ${row_step} + i % 2 * 8 + lane / 4;
-        if (m >= ${gemm.m}) continue;
-        #pragma unroll
-        for (int j = 0; j < ${columns // (4 * width)}; j++) {
-            const int n = n0 + ${first_column} + (j * 4 + lane % 4) * ${width};
-            const float *pairs = &sum[i / 2][j * ${2 * width} + i % 2 * 2];
-            const float${width} value = (float${width})(${", ".join(f"pairs[{e // 2 * 4 + e % 2}]" for e in range(width))});
-            ${output.put(gemm, y, "value", width, "m", "n")}
-        }
-    }
 </%def>

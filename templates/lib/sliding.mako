@@ -46,10 +46,7 @@
     patch_rows, patch_cols = sliding.patch(rows, tile_rows), sliding.patch(cols, tile_cols)
     rolled = tile_rows == 1 and R > 3  # one loop body serves every row
 
-    def may_be_outside(window, offset, tile, tiles):
-        return offset < window.before or (tiles - 1) * tile * window.stride + offset - window.before >= window.size
-
-    checked_cols = [j for j in patch_cols if may_be_outside(cols, j, tile_cols, across)]
+    checked_cols = [j for j in patch_cols if sliding.may_be_outside(cols, j, tile_cols, across)]
 
     # A bare load can be predicated. One that is converted would need a branch, which keeps loads from being in
     # flight together, so it is clamped into the input and masked afterwards.
@@ -149,7 +146,7 @@ ${kernel(entry, x, *([weights] if weights else []), y, items=[items], local=[WG]
     ${load_weights(r, r)}
         % endfor
     {
-        ${take_row(i, reached, may_be_outside(rows, i, tile_rows, down))}
+        ${take_row(i, reached, sliding.may_be_outside(rows, i, tile_rows, down))}
     }
         % for p in [p for p, r in reached if r == R - 1]:
             % for q in range(tile_cols):

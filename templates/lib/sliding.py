@@ -63,6 +63,11 @@ def patch(window: Window, outputs: int) -> dict[int, list[tuple[int, int]]]:
     return dict(sorted(readers.items()))
 
 
+def may_be_outside(window: Window, offset: int, tile: int, tiles: int) -> bool:
+    """Whether the input at `offset` in the patch of any of the `tiles` lies in the padding."""
+    return offset < window.before or (tiles - 1) * tile * window.stride + offset - window.before >= window.size
+
+
 def lanes(vectors: int, vector_bytes: int) -> int:
     """How many of a pixel's vectors go side by side: a divisor of their number that spans one or two cache lines.
 

@@ -116,3 +116,33 @@ for (int i = 0; i < ${m}; i++) {
     }
 }
 </%def>
+
+## A GPU's launches for the three transforms, around the caller's products of `spread` and `filters`.
+<%def name="around(m, pointwise, WG)">
+<%
+points, tiles = pointwise.batch, pointwise.m
+width = 2 if C % 2 == K % 2 == 0 else 1
+filters = plan.packed("filters", points * C * K)
+spread, products = plan.scratch("spread", points * tiles * C), plan.scratch("products", points * tiles * K)
+%>
+${transforms(m, vector("float", width))}
+${pack(m, filters, K, f"(point * {C} + c) * {K} + k")}
+
+${kernel("spread_input", x, spread, items=[tiles * C // width], local=[WG])} {
+    const uint first = get_global_id(0) * ${width}, tile = first / ${C}, c = first % ${C};
+    if (tile >= ${tiles}) return;
+    ${locate(m)}
+    ${read_tile(m, width)}
+    #pragma unroll
+    for (int point = 0; point < ${points}; point++) ${spread.store(f"point * {tiles * C} + first", "d[point]", width, True)};
+}
+
+${caller.body(spread, filters, products)}
+
+${kernel("gather_output", products, y, items=[tiles * K // width], local=[WG])} {
+    const uint first = get_global_id(0) * ${width}, tile = first / ${K}, k = first % ${K};
+    if (tile >= ${tiles}) return;
+    ${locate(m)}
+    ${write_tile(m, width, products.load(f"point * {tiles * K} + first", width, True))}
+}
+</%def>

@@ -25,7 +25,6 @@ from kreg.tune.tuner import Limits, Tuner
 
 # |output - reference| / |reference|. Loose enough for any peer's algorithm, and far below any real fault.
 ERROR_LIMITS = {"fp32": 5e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
-_ROUNDS = 5
 _IDLE_SECONDS = 0.012
 
 
@@ -66,14 +65,16 @@ def wait_until_idle() -> None:
             return
 
 
-def race(entrants: Sequence[Entrant], expected: Array, precision: str, warm_up: float = 0.0) -> dict[str, Any]:
+def race(
+    entrants: Sequence[Entrant], expected: Array, precision: str, warm_up: float = 0.0, rounds: int = 5
+) -> dict[str, Any]:
     """Each name's best setting. With `warm_up`, for a CPU, each turn starts idle and runs so many seconds untimed."""
     errors = [relative_error(entrant.output, expected) for entrant in entrants]
     for entrant, error in zip(entrants, errors, strict=True):
         if not error <= ERROR_LIMITS[precision]:
             raise SystemExit(f"{entrant.name} ({entrant.setting}) is wrong: relative error {error:.2g}")
     samples: list[list[float]] = [[] for _ in entrants]
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for entrant, taken in zip(entrants, samples, strict=True):
             if warm_up:
                 wait_until_idle()

@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("--untuned", action="store_true", help="also time what kreg runs with no stored winners")
     parser.add_argument("--mean", action="store_true", help="give the geometric mean for convolutions too")
     parser.add_argument("--beside", metavar="HOME", help="also time the winners stored in another KREG_HOME")
+    parser.add_argument("--rounds", type=int, default=5, help="turns of three samples; more for a noisy machine")
     args = parser.parse_args()
 
     registry, device = load_registry(), pick_device(args.device)
@@ -84,7 +85,7 @@ def main() -> None:
             entrants.append(contest.kreg_entrant(session, other.choose(case.problem).plan, case, inputs, ""))
             entrants[-1].name = name
         entrants += [entrant for peer in peers for entrant in peer.entrants(session, scope, inputs)]
-        times = contest.race(entrants, expected, args.precision, warm_up=0.02 if device.kind == "cpu" else 0.0)
+        times = contest.race(entrants, expected, args.precision, 0.02 if device.kind == "cpu" else 0.0, args.rounds)
         assert op.flops
         rate = op.flops(scope) / times["kreg"]["us"] / 1e3
         rows.append({"case": case.name, "count": case.count, "gflops": rate, "times": times})

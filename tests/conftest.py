@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -53,6 +54,23 @@ def runner(device):
     runner = LocalRunner(device, slots=1)
     yield runner
     runner.close()
+
+
+@pytest.fixture(scope="session")
+def ptx_of():
+    """Compiles a plan for NVIDIA with clang, which needs no GPU."""
+    clang = next(filter(None, map(shutil.which, ["clang", *(f"clang-{version}" for version in range(14, 24))])), None)
+    if not clang:
+        pytest.skip("needs clang")
+
+    def compile_plan(plan):
+        (program,) = plan.programs
+        command = [clang, "-xcl", "-Dasm=__asm__", "--target=nvptx64-nvidia-nvcl", "-march=sm_80", "-S", "-o-", "-"]
+        done = subprocess.run(command, input=program.source, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return compile_plan
 
 
 @dataclass

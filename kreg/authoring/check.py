@@ -10,7 +10,7 @@ from kreg.codegen import lower
 from kreg.core.device import Device
 from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError, suggestion
-from kreg.core.files import TEMPLATES
+from kreg.core.files import is_shipped
 from kreg.frameworks import oracle, tflite
 from kreg.frameworks.onnx_mappings import OpMapping
 from kreg.frameworks.process import has_tensorflow
@@ -40,7 +40,7 @@ class Findings:
 
 def is_own(entry: Op | Kernel) -> bool:
     """Whether it comes from a user's file, not from a built-in family."""
-    return not entry.folder.is_relative_to(TEMPLATES.resolve())
+    return not is_shipped(entry.folder)
 
 
 def check_registry(registry: Registry) -> Findings:
@@ -91,7 +91,7 @@ def _check_op(registry: Registry, op: Op, found: Findings) -> None:
         if is_own(op):
             found.notes.append(f"{op.where}: TensorFlow has no such op, so its `ref` alone defines it")
         return
-    if op.table.contraction and op.ref and op.ref.path.is_relative_to(TEMPLATES.resolve()):
+    if op.table.contraction and op.ref and is_shipped(op.ref.path):
         found.notes.append(f'{op.where}: is tested against its own notation; ref = "tensorflow" tests the notation too')
         return
     found.held_to_tensorflow += 1

@@ -14,7 +14,7 @@ from kreg.check.settings import Checks
 from kreg.check.suite import Suite, Test
 from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError
-from kreg.core.files import TEMPLATES
+from kreg.core.files import is_shipped
 from kreg.registry import Registry, load_registry
 from kreg.registry.document import read_document
 from kreg.registry.loader import is_unrelated
@@ -59,12 +59,12 @@ class RegistryFile(pytest.File):
         """Ops and kernel globs: those asked for, or else what the file adds, or else everything."""
         if patterns := self.config.getoption("kreg_op"):
             return [(name, "*") for name in registry.select(patterns)]
-        shipped, own = TEMPLATES.resolve(), list[tuple[str, str]]()
+        own: list[tuple[str, str]] = []
         for name in registry.names:
-            if not all(form.folder.is_relative_to(shipped) for form in registry.forms(name)):
+            if not all(is_shipped(form.folder) for form in registry.forms(name)):
                 own.append((name, "*"))
             else:
-                own += [(name, k.name) for k in registry.kernels(name) if not k.folder.is_relative_to(shipped)]
+                own += [(name, k.name) for k in registry.kernels(name) if not is_shipped(k.folder)]
         return own or [(name, "*") for name in registry.names]
 
 

@@ -11,7 +11,7 @@ from kreg.codegen.expressions import apply_expr
 from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES, NARROW_FLOATS
 from kreg.core.errors import KregError
-from kreg.core.files import TEMPLATES, read_text
+from kreg.core.files import TEMPLATES, is_shipped, read_text
 from kreg.core.problem import Problem
 from kreg.registry import Kernel, Op, Registry
 from kreg.registry.document import read_document
@@ -123,7 +123,7 @@ def _copy(op: Op, plain: Kernel, name: str) -> Starter:
         beside = plain.path.parent / match[1]
         if not beside.is_file():
             return match[0]
-        return f'file="{beside.relative_to(TEMPLATES) if beside.is_relative_to(TEMPLATES) else beside}"'
+        return f'file="{beside.relative_to(TEMPLATES) if is_shipped(beside) else beside}"'
 
     text = re.sub(r'file="([^"]+)"', findable, read_text(plain.path))
     known = [*op.inputs, *op.table.outputs, *op.attrs, *op.table.params, *plain.tunables, "device"]

@@ -62,11 +62,8 @@ class Designer:
     def _affordable(self, points: list[Point]) -> list[Point]:
         """Those under the limit, or else the cheapest few."""
         if self.budget.most_work:
-            points.sort(key=lambda point: point.cost + point.output_size * point.terms)
-            fitting = [
-                point for point in points if point.cost + point.output_size * point.terms <= self.budget.most_work
-            ]
-            return fitting or points[:1]
+            points.sort(key=lambda point: point.work)
+            return [point for point in points if point.work <= self.budget.most_work] or points[:1]
         points.sort(key=lambda point: point.cost)
         limit = _USUAL_COST * (4 if self.budget.thorough else 1)
         return points[: max(sum(point.cost <= limit for point in points), self.budget.builds[0])]

@@ -17,11 +17,12 @@ from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.digest import digest, python_in, seed_of
 from kreg.core.dtypes import FLOATS
-from kreg.core.files import TEMPLATES
+from kreg.core.files import TEMPLATES, is_shipped
 from kreg.core.problem import Config
 from kreg.registry import Kernel, Registry
 from kreg.store.blobs import BlobCache
 
+SIMULATED_WORK = 12_000  # the most that a simulator is given
 _CHEAP = 1 << 15  # a costlier problem gets fewer sets of data
 # There are hundreds of built-in kernels, and few of a user's own, which are also the likeliest to be wrong.
 BUDGETS = {
@@ -31,13 +32,13 @@ BUDGETS = {
     "own": Budget(300, (12, 32), shared=72, large=(1 << 16, 1 << 20), side_builds=4, fills=2, thorough=True),
     "full": Budget(1000, (256, 256), 768, (1 << 16, 1 << 20, 1 << 24), 4, fills=3, thorough=True, product=True),
     "winner": Budget(pool=32, builds=(2, 2), shared=24, large=()),
-    "quick small": Budget(pool=100, builds=(3, 3), large=(), fills=0, most_work=12_000),
-    "small": Budget(pool=200, builds=(6, 12), large=(), fills=0, thorough=True, most_work=12_000),
+    "quick small": Budget(pool=100, builds=(3, 3), large=(), fills=0, most_work=SIMULATED_WORK),
+    "small": Budget(pool=200, builds=(6, 12), large=(), fills=0, thorough=True, most_work=SIMULATED_WORK),
 }
 
 
 def is_built_in(kernel: Kernel) -> bool:
-    return kernel.path.is_relative_to(TEMPLATES)
+    return is_shipped(kernel.path)
 
 
 def budget_for(registry: Registry, kernel: Kernel, level: str) -> Budget:

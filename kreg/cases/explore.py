@@ -57,6 +57,11 @@ class Point:
         return sum(tensor.size for tensor in self.problem.tensors.values()) + self.output_size * self.terms // 16
 
     @property
+    def work(self) -> int:
+        """Roughly, the time that a simulator takes, for which every term counts in full."""
+        return self.cost + self.output_size * self.terms
+
+    @property
     def key(self) -> tuple[object, ...]:
         return self.problem.key, *self.config.values()
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 from threadpoolctl import threadpool_limits
 
-from kreg.cases.edge import point_case
+from kreg.cases.edge import SIMULATED_WORK, point_case
 from kreg.cases.epilogues import FORMS
 from kreg.cases.explore import Explorer, Point, Recipe
 from kreg.cases.fills import SPECIAL_FILLS, fills_for
@@ -28,7 +28,6 @@ from kreg.registry import Kernel, Registry
 
 _FILLS = 3  # for each problem, since a build costs more than a run
 _MOST_COST = 1 << 21
-_SANITIZED_WORK = 12_000
 _SHRINK_RUNS = 100
 _SHRINK_TIMEOUTS = 3
 
@@ -43,7 +42,7 @@ def _test(explorer: Explorer, point: Point, fill: str, checks: Checks) -> Test:
     kernel = explorer.kernel
     case = point_case(explorer.registry, kernel, point, fill, checks.seed)
     draw = msgspec.json.encode(Spelled(**msgspec.structs.asdict(point.recipe), fill=fill)).decode()
-    small = point.cost + point.output_size * point.terms <= _SANITIZED_WORK and kernel.kind != "host"
+    small = point.work <= SIMULATED_WORK and kernel.kind != "host"
     return Test(kernel.op, kernel, case, point.config, draw=draw, sanitize=checks.sanitize and small)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kreg.check.compare import clusters, error_map, judge
 from kreg.check.workload import Tolerance, Workload
+from kreg.codegen.ctext import without_comments
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
 from kreg.core.dtypes import numpy_dtype
@@ -90,7 +91,7 @@ def verify(job: Job, timeout: float, keep_binary: bool) -> Trial:
 
 @lru_cache(maxsize=64)
 def _uses(pattern: re.Pattern[str], source: str) -> bool:
-    return bool(pattern.search(re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)))
+    return bool(pattern.search(without_comments(source)))
 
 
 class _CheckedRun:

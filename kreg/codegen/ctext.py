@@ -45,6 +45,10 @@ def strided_index(index: str, shape: Shape, strides: Sequence[int]) -> str:
     return " + ".join(terms) or "0"
 
 
+def without_comments(source: str) -> str:
+    return re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)
+
+
 def tidy(source: str) -> str:
     """Indents by brace depth and drops surplus blank lines, which template control flow leaves behind."""
     lines: list[str] = []

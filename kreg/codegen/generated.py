@@ -16,7 +16,7 @@ from kreg import __version__
 from kreg.codegen.builder import PlanBuilder
 from kreg.core.digest import digest
 from kreg.core.errors import BuildError, KregError
-from kreg.core.files import TEMPLATES
+from kreg.core.files import TEMPLATES, is_shipped
 from kreg.core.plan import Program, Scalar
 from kreg.core.problem import Config
 from kreg.registry import Kernel
@@ -53,7 +53,7 @@ def _loopy_version() -> str:
 def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
     assert kernel.builder
     # Importing loopy and running it take a second, so its output is cached by all the Python it could depend on.
-    shipped = kernel.path.is_relative_to(TEMPLATES.resolve())
+    shipped = is_shipped(kernel.path)
     code = _shipped_code(kernel.path.parent) if shipped else str(kernel.path)
     op = builder.registry.op_of(builder.problem)
     sizes = op.shape.path.read_bytes() if op.shape else None
@@ -63,7 +63,7 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
     result = msgspec.json.decode(cached, type=Generated) if cached else None
     if result is None or not all(_is_unchanged(Path(path), known) for path, known in result.depends.items()):
         result = _build(builder, kernel, config)
-        if not (shipped and op.folder.is_relative_to(TEMPLATES.resolve())):
+        if not (shipped and is_shipped(op.folder)):
             result.depends = {str(path): digest(text) for path, text in imported_user_files().items()}
         sources.put(key, msgspec.json.encode(result))
     builder.add_launch(result.entry, result.args, result.items, result.local, once=False)

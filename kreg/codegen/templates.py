@@ -141,7 +141,7 @@ def _assemble(body: str, plan: Declarations, device: Device) -> str:
 
 def _hint_vectors(source: str) -> str:
     """Without the hint, Intel's compiler vectorises across work-items too, which is up to ten times slower."""
-    if "vec_type_hint" in source or not _WIDE_VECTOR.search(re.sub(r"//.*", "", source)):
+    if "vec_type_hint" in source or not _WIDE_VECTOR.search(ctext.without_comments(source)):
         return source
     return re.sub(r"^__kernel ", "__attribute__((vec_type_hint(float4))) __kernel ", source, flags=re.MULTILINE)
 

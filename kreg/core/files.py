@@ -13,7 +13,13 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries registry.toml and templates/ inside the package; a checkout has them beside it.
 BUILTIN = _PACKAGE / "builtin" if (_PACKAGE / "builtin").is_dir() else _PACKAGE.parent
 TEMPLATES = BUILTIN / "templates"
+_REAL_TEMPLATES = TEMPLATES.resolve()
 DATA = _PACKAGE / "data"
+
+
+def is_shipped(path: Path) -> bool:
+    """Whether a resolved path is among kreg's own templates."""
+    return path.is_relative_to(_REAL_TEMPLATES)
 
 
 def cache_dir(name: str) -> Path:

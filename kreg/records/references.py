@@ -20,7 +20,7 @@ from kreg.core.case import Arrays, Case, Origin
 from kreg.core.device import Device
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError
-from kreg.core.files import BUILTIN, TEMPLATES, state_dir, write_atomically
+from kreg.core.files import BUILTIN, is_shipped, state_dir, write_atomically
 from kreg.core.problem import Problem
 from kreg.core.trial import Trial
 from kreg.records.tensors import file_name, storable
@@ -49,7 +49,7 @@ class References:
     def folder(self, op: str) -> Path:
         """By default beside the registry file that defines the op, where a team can commit it."""
         home = self.registry.forms(op)[0].folder
-        builtin = home == BUILTIN or home.is_relative_to(TEMPLATES)
+        builtin = home == BUILTIN or is_shipped(home)
         return (self._given or (state_dir() if builtin else home) / "references") / file_name(op)
 
     def _path(self, case: Case) -> Path:

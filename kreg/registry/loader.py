@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kreg.core.errors import KregError, suggestion
-from kreg.core.files import BUILTIN, TEMPLATES
+from kreg.core.files import BUILTIN, is_shipped
 from kreg.registry import inherit
 from kreg.registry.catalog import EVERY_EXPR_OP, Registry
 from kreg.registry.document import read_document
@@ -60,7 +60,7 @@ class _File:
         self._resolved = path.resolve()
         self._folder = self._resolved.parent
         # The built-in families' expressions and files are checked on first use, and by `kreg check`.
-        self._shipped = self._resolved.is_relative_to(TEMPLATES.resolve())
+        self._shipped = is_shipped(self._resolved)
 
     def read(self) -> None:
         registry, path = self._registry, self._path
@@ -178,7 +178,7 @@ class _File:
 
     def _owner_of_source(self, kernel: Kernel) -> Kernel | None:
         """The op's kernel whose built-in source this one names too; the one that it replaces, if there are several."""
-        if not kernel.path.is_relative_to(TEMPLATES.resolve()):
+        if not is_shipped(kernel.path):
             return None
         source = inherit.kernel_keys(kernel)["source"]
         owners = [k for k in self._registry.kernels(kernel.op) if inherit.kernel_keys(k)["source"] == source]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from kreg.core.dtypes import DTYPES
 from kreg.core.errors import KregError
 from kreg.core.expr import Expr
-from kreg.core.files import TEMPLATES
+from kreg.core.files import TEMPLATES, is_shipped
 from kreg.core.problem import freeze
 from kreg.registry.hooks import Hook
 from kreg.registry.schema import OpTable
@@ -102,7 +102,7 @@ class Op:
     def terms(self) -> Expr:
         """An entry that says nothing of its errors is taken to reduce as many inputs as each output has to itself."""
         table, where = self.table, f"{self.where}.error.terms"
-        stated = "error" in self.written or self.folder.is_relative_to(TEMPLATES.resolve())
+        stated = "error" in self.written or is_shipped(self.folder)
         if stated or table.expr or table.lists or table.optional or not self.inputs:
             return Expr(table.error.terms, where)
         sizes = ", ".join(f"{name}.size" for name in self.inputs)

@@ -1,11 +1,12 @@
 """Times calls as queued batches, since a single short launch mostly measures the driver."""
 
+import operator
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-_BATCH_SECONDS = 0.002
+BATCH_SECONDS = 0.002
 _MAX_BATCH = 256
 _MAX_HELD_BATCH = 64
 _MAX_HOLD_SECONDS = 0.01
@@ -41,8 +42,8 @@ class Stopwatch:
         self.batch = 1
         self.first = self.sample()
         most = _MAX_HELD_BATCH if hold else _MAX_BATCH
-        while self.batch < most and self.first * 1e-6 * self.batch < _BATCH_SECONDS / 2:
-            self.batch = min(int(_BATCH_SECONDS * 1e6 / max(self.first, 1.0)), most)
+        while self.batch < most and self.first * 1e-6 * self.batch < BATCH_SECONDS / 2:
+            self.batch = min(int(BATCH_SECONDS * 1e6 / max(self.first, 1.0)), most)
             self.first = self.sample()
         if hold and self._queueing > 0.01e-6 * self.first * self.batch:
             self._head_start = min(1.3 * self._queueing, _MAX_HOLD_SECONDS)
@@ -77,9 +78,18 @@ def measure(watch: Stopwatch, best_us: float | None = None, samples: int = 5) ->
 
 def interleave(watches: Sequence[Stopwatch], seconds: float) -> list[Timing]:
     """Takes turns for about `seconds`, so that drifting clocks and noisy neighbours hit every entrant alike."""
-    taken: list[list[float]] = [[] for _ in watches]
+    rounds: list[list[float]] = []
     end = time.perf_counter() + seconds
-    while len(taken[0]) < 3 or time.perf_counter() < end:
-        for watch, samples in zip(watches, taken, strict=True):
-            samples.append(watch.sample())
-    return [Timing.of(samples) for samples in taken]
+    while len(rounds) < 3 or time.perf_counter() < end:
+        rounds.append([watch.sample() for watch in watches])
+    return paired(rounds)
+
+
+def paired(rounds: Sequence[Sequence[float]]) -> list[Timing]:
+    """Each entrant's time, from its samples relative to the others' in the same round."""
+    paces = [statistics.median(samples) or 1.0 for samples in rounds]
+    usual = statistics.median(paces)
+    return [
+        Timing(usual * statistics.median(map(operator.truediv, samples, paces)), Timing.of(samples).spread)
+        for samples in zip(*rounds, strict=True)
+    ]

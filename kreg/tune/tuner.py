@@ -21,7 +21,7 @@ from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.registry import Registry
 from kreg.store.results import Results, StoredTrial, Winner
-from kreg.tune.finals import FINAL_SECONDS, Finals
+from kreg.tune.finals import Finals, time_to_reserve
 from kreg.tune.search import STRATEGIES
 from kreg.tune.selection import Selector, distance, nearest
 from kreg.tune.study import Arm, Candidate, Study
@@ -64,6 +64,7 @@ class Tuner:
         self.selector.forget()
         self.studies = [self._study(case, pattern) for case in cases]
         self._stop.clear()
+        start = time.monotonic()
         # Idle BLAS threads spin, which would disturb timings on a CPU device.
         with threadpool_limits(1), self._threads() as pool:
             searching = [pool.submit(self._search) for _ in range(self.runner.slots)]
@@ -76,7 +77,9 @@ class Tuner:
             for future in searching:
                 future.result()
             by_weight = sorted(self.studies, key=lambda study: -study.best_us * study.case.count)
-            list(pool.map(Finals(self.selector, self.runner, self.results, self._time_left).conclude, by_weight))
+            searched = time.monotonic() - start
+            finals = Finals(self.selector, self.runner, self.results, self._time_left, searched, len(by_weight))
+            list(pool.map(finals.conclude, by_weight))
         return self.studies
 
     @contextlib.contextmanager
@@ -96,7 +99,7 @@ class Tuner:
         if self.limits.deadline is None:
             return None
         left = self._time_left()
-        return max(left - min(left / 4, 1 + 4 * FINAL_SECONDS * len(self.studies)), 0)
+        return max(left - time_to_reserve(left, len(self.studies)), 0)
 
     def _study(self, case: Case, pattern: str) -> Study:
         problem, limits = case.problem, self.limits

@@ -24,6 +24,7 @@ HOPPER = Device(
 )
 AMPERE = Device("NVIDIA A10", "NVIDIA CUDA", "1", "gpu", "nvidia", "sm_86", 72, 1024, 49152, 24 << 30, 6 << 30, 1, 86)
 MALI = Device("Mali-G78", "ARM Platform", "1", "gpu", "arm", "", 14, 256, 32768, 4 << 30, 1 << 30, 4)
+ZEN = Device("AMD EPYC", "Intel(R) OpenCL", "1", "cpu", "amd", "avx2", 2, 8192, 262144, 16 << 30, 8 << 30, 8)
 
 SAME = {"padding": "SAME"}
 PROBLEMS = {
@@ -31,6 +32,8 @@ PROBLEMS = {
     "tiled": ((2, 9, 7, 40), (3, 2, 20, 70), SAME | {"strides": (1, 2, 1, 1)}),
     "gemv": ((3, 1, 1, 300), (1, 1, 300, 37), {}),
     "first_layer": ((2, 21, 19, 3), (5, 5, 3, 22), SAME | {"strides": (1, 2, 2, 1)}),
+    "grouped": ((2, 9, 11, 24), (3, 2, 4, 24), SAME | {"strides": (1, 1, 2, 1)}),
+    "depthwise": ((2, 9, 11, 20), (5, 3, 1, 20), SAME),
     "winograd": ((2, 9, 7, 18), (3, 3, 18, 38), SAME),
     "winograd_blocked": ((2, 9, 7, 32), (3, 3, 32, 37), SAME),
 }
@@ -67,6 +70,39 @@ def test_an_untuned_gpu_gets_a_kernel_that_suits_it(registry, device, precision,
     assert {choice.kernel.name for choice in choices} == kernels
     for choice in choices:
         assert all(launch.local[0] <= device.max_work_group for launch in choice.plan.launches)
+
+
+@pytest.mark.parametrize(
+    ("device", "x", "w", "expected"),
+    [
+        (ZEN, (1, 149, 149, 32), (3, 3, 32, 32), "winograd_blocked"),
+        (ZEN, (1, 73, 73, 80), (3, 3, 80, 192), "winograd_blocked"),
+        (ZEN, (1, 56, 56, 128), (3, 3, 4, 128), "grouped"),
+        (HOPPER, (32, 58, 58, 256), (3, 3, 256, 256), "winograd_wgmma"),
+        (HOPPER, (1, 10, 10, 448), (3, 3, 448, 384), "wgmma"),
+        (HOPPER, (32, 56, 56, 128), (3, 3, 4, 128), "grouped"),
+        (HOPPER, (32, 56, 56, 96), (7, 7, 1, 96), "depthwise"),
+    ],
+)
+def test_a_shape_far_from_every_default_gets_the_kernel_that_suits_it(registry, device, x, w, expected):
+    problem = registry.problem("Conv2D", {"x": Tensor(x), "w": Tensor(w, const=True)}, {"padding": "VALID"})
+    kernel, _, _ = next(Selector(registry, device).options(problem))
+    assert kernel.name == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "filters", "instruction"),
+    [
+        ("mma", "float32", 64, "mma.sync"),
+        ("mma", "float16", 37, "st.shared.v4"),
+        ("wgmma", "bfloat16", 37, "st.shared.v4"),
+        ("winograd_wgmma", "float32", 64, "wgmma.mma_async"),
+    ],
+)
+def test_tensor_core_kernels_compile_to_ptx(registry, ptx_of, name, dtype, filters, instruction):
+    tensors = {"x": Tensor((1, 7, 7, 64), dtype), "w": Tensor((3, 3, 64, filters), dtype, const=True)}
+    problem = registry.problem("Conv2D", tensors, SAME)
+    assert instruction in ptx_of(Selector(registry, HOPPER).choose(problem, registry.kernel("Conv2D", name)).plan)
 
 
 def test_hopper_instructions_are_hidden_from_the_opencl_compiler(registry):

@@ -3,8 +3,6 @@
 import itertools
 import random
 import re
-import shutil
-import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -117,11 +115,14 @@ def test_long_reductions_are_split(name, shape, axis, check, registry, gpu):
         assert len(check(problem, "plain").launches) > 1
 
 
+@pytest.mark.parametrize("kernel", ["team", "spread"])
 @pytest.mark.parametrize("name", ["Softmax", "LogSoftmax"])
-def test_a_row_too_long_for_registers_may_start_or_end_masked(name, check, registry):
-    x = np.random.default_rng(0).normal(size=(3, 30_004)).astype(np.float32) * 5
-    x[0, :20_000] = x[1, 100:] = -np.inf
-    check(registry.problem(name, {"x": Tensor(x.shape)}), "team", arrays={"x": x})
+def test_a_row_too_long_for_registers_may_be_masked_or_spoilt_anywhere(name, kernel, check, registry):
+    x = np.random.default_rng(0).normal(size=(7, 30_004)).astype(np.float32) * 5
+    x[0, :20_000] = x[1, 100:] = x[2] = -np.inf
+    x[3, 17], x[4, -1] = np.inf, 500
+    x.view(np.uint32)[5, 15_000] = 0xFFFFFFFF  # the NaN that `spread` takes for a part still to come
+    check(registry.problem(name, {"x": Tensor(x.shape)}), kernel, arrays={"x": x})
 
 
 @pytest.mark.parametrize("kernel", ["plain", "team"])
@@ -191,15 +192,9 @@ def test_warp_shuffles_on_sub_groups_of_32(name, shape, attrs, check, registry, 
     check(problem, "team", pretend=hopper, edit=with_sub_groups)
 
 
-def test_warp_shuffles_compile_to_ptx(registry, hopper):
-    clang = next(filter(None, map(shutil.which, ["clang", *(f"clang-{version}" for version in range(14, 24))])), None)
-    if not clang:
-        pytest.skip("needs clang")
+def test_warp_shuffles_compile_to_ptx(registry, hopper, ptx_of):
     problem, kernel = registry.problem("Softmax", {"x": Tensor((5, 1000))}), registry.kernel("Softmax", "team")
-    (program,) = lower(registry, kernel, problem, {"VEC": 4, "HOLD": 16, "WG": 128}, hopper).programs
-    command = [clang, "-xcl", "-Dasm=__asm__", "--target=nvptx64-nvidia-nvcl", "-march=sm_80", "-S", "-o-", "-"]
-    done = subprocess.run(command, input=program.source, capture_output=True, text=True)
-    assert "shfl.sync.bfly.b32" in done.stdout, done.stderr
+    assert "shfl.sync.bfly.b32" in ptx_of(lower(registry, kernel, problem, {"VEC": 4, "HOLD": 16, "WG": 128}, hopper))
 
 
 def test_unaligned_half_vectors_on_every_runtime(registry, cpu_devices):

@@ -1,6 +1,7 @@
 """The tuner and the selector, on a runner that looks times up instead of measuring them."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -12,6 +13,7 @@ from kreg.core.problem import Tensor
 from kreg.core.trial import Trial
 from kreg.registry import load_registry
 from kreg.store.results import Results
+from kreg.tune.finals import Finals
 from kreg.tune.selection import Selector
 from kreg.tune.tuner import Limits, Tuner
 
@@ -96,6 +98,22 @@ def test_a_changed_template_outdates_winners_and_trials(mine, device, tmp_path):
     assert Selector(mine, device, Results()).choose(relu(mine, 100).problem).kernel.name == "plain"
     (study,), runner = tune(mine, device, [100])
     assert (study.reused, len(runner.measured)) == (0, 6)
+
+
+class Unlucky(Lookup):
+    """The search happens to time the fastest configuration, A = 2, while the device is at its slowest."""
+
+    def measure(self, job, best_us=None):
+        trial = super().measure(job, best_us)
+        return replace(trial, us=9.0 if trial.us == 1 else trial.us / 2) if trial.passed else trial
+
+
+def test_on_a_drifting_device_an_unlucky_candidate_still_wins(mine, device):
+    results, runner = Results(), Unlucky(device)
+    (study,) = Tuner(mine, runner, results, Limits()).tune([relu(mine, 10)], "mine")
+    assert study.passed[-1].config["A"] == 2
+    Finals(Selector(mine, device, results), runner, results, lambda: 60.0, searched=300, problems=1).conclude(study)
+    assert (study.winner.config["A"], study.winner.us) == (2, 1)
 
 
 def test_a_spent_budget_starts_nothing(mine, device):

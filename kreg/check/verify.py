@@ -13,7 +13,6 @@ from kreg.check.workload import Tolerance, Workload
 from kreg.codegen.ctext import without_comments
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
-from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError
 from kreg.core.plan import Plan
 from kreg.core.process import deadline
@@ -63,7 +62,6 @@ class _Worker:
 
 def load_libraries() -> None:
     handles()
-    numpy_dtype("bfloat16")  # its module takes most of a second to import
 
 
 def start(device: Device) -> None:

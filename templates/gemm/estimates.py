@@ -9,6 +9,7 @@ from .view import Gemm
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
 _CORE_CACHE = 700_000  # bytes of a CPU core's own cache that a task can count on
+_TASK_START = 800  # on a CPU: being scheduled, and the prefetchers finding their streams again
 _LATENCY = 900  # of a load from L2 or memory
 
 
@@ -61,8 +62,8 @@ def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: in
 
 
 def tile_cycles(depth: int, MR: int, NV: int) -> float:
-    """A CPU register tile: two multiply-adds a cycle, slowed a little by its loads, and saving its sums."""
-    return depth * (MR * NV / 2 + (MR + 2 * NV) / 12) + 2 * MR * NV + 20
+    """A CPU register tile: two multiply-adds a cycle, slowed or bound by its loads, and saving its sums."""
+    return depth * max(MR * NV / 2 + (MR + 2 * NV) / 12, (MR + NV) / 1.5) + 2 * MR * NV + 20
 
 
 def streaming_cycles(nbytes: int, passes: int, prefetched: bool) -> float:
@@ -88,4 +89,5 @@ def blocked(gemm: Gemm, device: Device, MR: int, NV: int, KC: int, MB: int, NB: 
         work *= 1.1  # rows so far apart compete for cache sets
     work += streaming_cycles(4 * gemm.k * gemm.n, down, bool(AHEAD))
     work += streaming_cycles(4 * gemm.pixels * gemm.channels, across, False)
+    work += down * across * _TASK_START
     return work * gemm.batch * imbalance(down * across * gemm.batch, device)

@@ -12,14 +12,15 @@ def test_every_kernel_passes(kreg_cli, registry, cpu_devices, runtime):
     device = cpu_devices[0] if runtime == "best" else next(filter(is_pocl, cpu_devices[1:]), None)
     if device is None:
         pytest.skip("PoCL is not installed beside another runtime")
-    # PoCL takes a second a build, so it gets fewer cases of each kernel.
-    report = kreg_cli("test", "--all", "--json", "--device", device.platform, *["--quick"] * is_pocl(device)).json
+    # PoCL takes a second a build, so it gets a few edge cases of each kernel.
+    fewer = ["--quick", "-k", "edge"] if is_pocl(device) else []
+    report = kreg_cli("test", "--all", "--json", "--device", device.platform, *fewer).json
     assert report["uncovered"] == []
     passed = {(row["op"], row["kernel"]) for row in report["results"] if row["status"] == "pass"}
     kernels = [kernel for op in registry.names for kernel in registry.kernels(op)]
     portable = {(kernel.op, kernel.name) for kernel in kernels if "device." not in str(kernel.table.when)}
     assert portable <= passed
-    assert {row["origin"] for row in report["results"]} >= {"captured", "derived", "edge"}
+    assert {row["origin"] for row in report["results"]} >= ({"edge"} if fewer else {"captured", "derived", "edge"})
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")

@@ -16,7 +16,9 @@ def main() -> None:
     targets, measured = ([float(row[column]) for row in rows] for column in (3, 4))
     figure, axes = plt.subplots(figsize=(11, 0.32 * len(rows) + 1), layout="constrained")
     colours = ["#2a7ab0" if got >= wanted else "#c8553d" for got, wanted in zip(measured, targets, strict=True)]
-    axes.bar_label(axes.barh(labels, measured, color=colours, height=0.65), fmt="%.2fx", padding=4)
+    axes.barh(labels, measured, color=colours, height=0.65)
+    for label, got, wanted in zip(labels, measured, targets, strict=True):
+        axes.text(max(got, wanted) + 0.04, label, f"{got:.2f}x", va="center")
     axes.scatter(targets, labels, marker="|", s=220, color="black", label="target", zorder=3)
     axes.axvline(1, color="grey", linewidth=0.6, zorder=0)
     axes.set(xlabel="kreg's speed relative to the peer", xlim=(0, max(measured) * 1.1), ymargin=0.01)

@@ -7,20 +7,35 @@ import pytest
 from kreg.runtime.devices import is_pocl
 
 
-@pytest.mark.parametrize("runtime", ["best", "pocl"])
-def test_every_kernel_passes(kreg_cli, registry, cpu_devices, runtime):
-    device = cpu_devices[0] if runtime == "best" else next(filter(is_pocl, cpu_devices[1:]), None)
-    if device is None:
-        pytest.skip("PoCL is not installed beside another runtime")
-    # PoCL takes a second a build, so it gets a few edge cases of each kernel.
-    fewer = ["--quick", "-k", "edge"] if is_pocl(device) else []
-    report = kreg_cli("test", "--all", "--json", "--device", device.platform, *fewer).json
+def passing(kreg_cli, registry, device, ops, *flags):
+    """Tests the ops, and holds every kernel of theirs that suits any device to a pass."""
+    report = kreg_cli("test", *flags, "--json", "--device", device.platform).json
     assert report["uncovered"] == []
     passed = {(row["op"], row["kernel"]) for row in report["results"] if row["status"] == "pass"}
-    kernels = [kernel for op in registry.names for kernel in registry.kernels(op)]
-    portable = {(kernel.op, kernel.name) for kernel in kernels if "device." not in str(kernel.table.when)}
-    assert portable <= passed
-    assert {row["origin"] for row in report["results"]} >= ({"edge"} if fewer else {"captured", "derived", "edge"})
+    kernels = [kernel for op in ops for kernel in registry.kernels(op)]
+    assert {(kernel.op, kernel.name) for kernel in kernels if "device." not in str(kernel.table.when)} <= passed
+    return report["results"]
+
+
+@pytest.fixture
+def pocl(cpu_devices):
+    return next(filter(is_pocl, cpu_devices[1:]), None) or pytest.skip("PoCL is not installed beside another runtime")
+
+
+def test_every_kernel_passes(kreg_cli, registry, cpu_devices):
+    # PoCL takes a second a build, so it gets fewer cases of each kernel.
+    rows = passing(kreg_cli, registry, cpu_devices[0], registry.names, "--all", *["--quick"] * is_pocl(cpu_devices[0]))
+    assert {row["origin"] for row in rows} >= {"captured", "derived", "edge"}
+
+
+def test_every_template_passes_on_pocl(kreg_cli, registry, pocl):
+    ops = sorted({kernel.path: op for op in registry.names for kernel in registry.kernels(op)}.values())
+    assert passing(kreg_cli, registry, pocl, ops, *dict.fromkeys(ops), "--quick", "-k", "edge")
+
+
+@pytest.mark.slow
+def test_every_kernel_passes_on_pocl(kreg_cli, registry, pocl):
+    assert passing(kreg_cli, registry, pocl, registry.names, "--all", "--quick")
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")

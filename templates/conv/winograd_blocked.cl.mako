@@ -8,7 +8,8 @@
 <%
 width = next(size for size in (16, 8, 4) if size <= max(device.vector_width, 4))
 vec, NR = vector("float", width), NV * width
-points, tiles = (TILE + 2) ** 2, N * cdiv(P, TILE) * cdiv(Q, TILE)
+pointwise = plan.module("conv/winograd.py").pointwise(gemm, TILE)
+points, tiles = pointwise.batch, pointwise.m
 groups_of_tiles, panels = cdiv(tiles, MR), cdiv(K, NR)
 down, across = cdiv(groups_of_tiles, MB), cdiv(panels, NB)
 most = cdiv(groups_of_tiles, down) * MR

@@ -29,8 +29,9 @@ def test_every_kernel_passes(kreg_cli, registry, cpu_devices):
 
 
 def test_every_template_passes_on_pocl(kreg_cli, registry, pocl):
-    ops = sorted({kernel.path: op for op in registry.names for kernel in registry.kernels(op)}.values())
-    assert passing(kreg_cli, registry, pocl, ops, *dict.fromkeys(ops), "--quick", "-k", "edge")
+    by_template = {kernel.path: op for op in registry.names for kernel in registry.kernels(op)}
+    ops = sorted(set(by_template.values()))
+    assert passing(kreg_cli, registry, pocl, ops, *ops, "--quick", "-k", "edge")
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -110,7 +110,7 @@ class Problem:
     @staticmethod
     def from_json(text: str) -> "Problem":
         raw = msgspec.json.decode(text, type=Problem)
-        return Problem(raw.op, raw.inputs, raw.outputs, freeze(raw.attrs), raw.epilogue, raw.tf32)
+        return replace(raw, attrs=freeze(raw.attrs))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Problem) and self.key == other.key

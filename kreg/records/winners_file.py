@@ -37,9 +37,6 @@ class Entry(Struct, forbid_unknown_fields=True):
     tf32: bool = False
 
     def __post_init__(self) -> None:
-        # msgspec leaves a dataclass's defaults unset, and a problem's key is made of the fields that are set.
-        for tensors in (self.inputs, self.outputs):
-            tensors.update({name: replace(t, quant=t.quant and replace(t.quant)) for name, t in tensors.items()})
         self.epilogue = tuple(replace(step, attrs=freeze(step.attrs)) for step in self.epilogue)
 
     @property

@@ -11,8 +11,27 @@ class Unsupported(KregError):
     """A valid request that the registry has no entry or kernel for."""
 
 
-class BuildError(KregError):
+class UnusablePlan(KregError):
+    """A plan cannot run on this device. Another configuration or kernel may."""
+
+
+class BuildError(UnusablePlan):
     """A kernel's source could not be generated or compiled."""
+
+
+class RewriteRefused(BuildError):
+    """The driver does not take a rewritten binary, which no driver promises to."""
+
+
+class DoesNotFit(UnusablePlan):
+    """A configuration asks for more than the device has. It is not wrong, only unusable here.
+
+    `work_group_limit` is the most work-items that this kernel can have in a group, where that is the cause.
+    """
+
+    def __init__(self, message: str, work_group_limit: int | None = None) -> None:
+        super().__init__(message)
+        self.work_group_limit = work_group_limit
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

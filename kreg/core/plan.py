@@ -8,8 +8,12 @@ import msgspec
 
 from kreg.core.digest import digest
 from kreg.core.dtypes import dtype_named
+from kreg.core.layout import LANES
 
 Role = Literal["input", "output", "packed", "scratch"]
+# The cl_channel_type of an image of each type. Other types cannot be images.
+CHANNEL_TYPES = {"float32": 0x10DE, "float16": 0x10DD, "int8": 0x10D7, "int16": 0x10D8, "int32": 0x10D9}
+CHANNEL_TYPES |= {"uint8": 0x10DA, "bool": 0x10DA, "uint16": 0x10DB, "uint32": 0x10DC}
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,29 @@ class Buffer:
     name: str
     role: Role
     dtype: str
-    size: int  # in elements
+    size: int  # in elements, with any padding
+    # A 2-D RGBA image's width and height. Its contents travel as a buffer's do: `nbytes`, row after row.
+    image: tuple[int, ...] = ()
+    # For a tensor that is not dense: its layout's `order`, and its own shape. Only the host needs these.
+    layout: str = ""
+    shape: tuple[int, ...] = ()
 
     @property
     def nbytes(self) -> int:
         return self.size * dtype_named(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Image:
+    """A 2-D RGBA image that several buffers of a model take turns in. Each lies at its origin, and may be smaller."""
+
+    dtype: str
+    width: int
+    height: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.height * LANES * dtype_named(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -49,6 +71,7 @@ class Launch:
     items: tuple[int, ...]  # the global size, a multiple of `local`
     local: tuple[int, ...] | None
     once: bool = False  # packs constants: runs when they are bound, not on every call
+    as_images: tuple[int, ...] = ()  # positions in `args` of the buffers that are passed as 1-D RGBA images over them
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from kreg.registry.schema import SCHEMA, KernelTable, OpTable, check_keys, parse
 
 DEFAULT_FILE = Path("registry.toml")
 # Sections that higher layers parse for themselves; see Registry.sections.
-_PASSED_ON = ("fusion", "onnx", "tflite")
+_PASSED_ON = ("fusion", "onnx", "tflite", "tensorflow")
 _SECTIONS = ("schema", "include", "op", "quantized", "kernel", "expr_kernel", *_PASSED_ON)
 _MAX_INCLUDE_DEPTH = 32
 

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from kreg.core.errors import KregError
 
 _OUTCOMES = {"fail": "failure", "skip": "skipped", "crash": "error", "timeout": "error", "build-error": "error"}
-_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_COUNTED_TAGS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 # Compiler logs hold escape codes, for which XML has no spelling.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -24,8 +24,8 @@ def write_junit(path: Path, rows: Iterable[Mapping[str, Any]], device: str = "")
     for name, group in by_device.items():
         suite = ElementTree.SubElement(root, "testsuite", name=_clean(name or "kreg"))
         suite.extend([_test_case(row) for row in group])
-        _count(suite)
-    _count(root)
+        _count(suite, "tests", "failures", "errors", "skipped")
+    _count(root, "tests", "failures", "errors")  # Jenkins's schema has no `skipped` here
     ElementTree.indent(root)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,9 +46,9 @@ def _test_case(row: Mapping[str, Any]) -> ElementTree.Element:
     return case
 
 
-def _count(element: ElementTree.Element) -> None:
-    for attribute, tag in {"tests": "testcase", **_COUNTS}.items():
-        element.set(attribute, str(len(element.findall(f".//{tag}"))))
+def _count(element: ElementTree.Element, *attributes: str) -> None:
+    for attribute in attributes:
+        element.set(attribute, str(len(element.findall(f".//{_COUNTED_TAGS[attribute]}"))))
 
 
 def _clean(text: str) -> str:

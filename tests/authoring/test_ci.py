@@ -55,6 +55,6 @@ def test_junit_counts_outcomes_and_survives_any_text(tmp_path):
     rows = [row | {"status": status} for status in ("pass", "fail", "crash", "timeout", "build-error", "skip")]
     write_junit(tmp_path / "new/out.xml", [*rows, rows[0] | {"device": "other"}], "first")
     root = ElementTree.parse(tmp_path / "new/out.xml").getroot()
-    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["7", "1", "3", "1"]
-    assert [suite.get("name") for suite in root] == ["first", "other"]
+    assert root.attrib == {"name": "kreg", "tests": "7", "failures": "1", "errors": "3"}
+    assert [(suite.get("name"), suite.get("skipped")) for suite in root] == [("first", "1"), ("other", "0")]
     assert root.find(".//failure").text.endswith("]]>&\nmore\nreproduce: kreg test")

@@ -1,13 +1,17 @@
-"""Writes the entry for an op that the registry lacks, from TensorFlow's definition of it."""
+"""Writes the entry for an op that the registry lacks, from TensorFlow's definition of it or as the user's own."""
 
+import difflib
+import importlib.util
 import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kreg.core.errors import KregError
+from kreg.core.files import read_text
 from kreg.frameworks import oracle
-from kreg.frameworks.process import has_tensorflow
 from kreg.registry.op import conventional_names
 
 # Stand-ins for attributes that have no default.
@@ -16,18 +20,27 @@ _EXAMPLES = {"int": 2, "float": 1.0, "bool": False, "type": "float32", "list(int
 _DATA = re.compile(r"indices|ids|labels|targets|argmax")
 
 
-def find_definition(name: str) -> tuple[str, oracle.Definition]:
-    """In any letter case; also gives TensorFlow's spelling."""
-    if not has_tensorflow():
-        remedy = 'run `pip install ".[tf]"` in kreg\'s checkout, or write its [op] entry with a `shape` and a `ref`'
-        raise KregError(f'the registry has no op "{name}", and its definition comes from TensorFlow: {remedy}')
-    try:
-        return name, oracle.definition(name)
-    except KregError as error:
-        meant = re.search(r'did you mean "(\w+)"', str(error))
-        if not meant or meant[1].lower() != name.lower():
-            raise
-        return meant[1], oracle.definition(meant[1])
+def tensorflow_ops() -> list[str]:
+    """The names in `tf.raw_ops`, read from its source: importing TensorFlow takes over ten seconds."""
+    spec = importlib.util.find_spec("tensorflow")
+    if not (spec and spec.origin):
+        return []
+    listing = read_text(Path(spec.origin).parent / "_api/v2/raw_ops/__init__.py")
+    return re.findall(r"^from \S+ import ([A-Z]\w*)", listing, re.MULTILINE)
+
+
+def misspelt(name: str, known: Iterable[str]) -> str | None:
+    """The known name that is a slip of the fingers away. A longer name that holds it, such as MyRelu, is not."""
+    by_lower = {other.lower(): other for other in known if abs(len(other) - len(name)) <= 1}
+    shuffled = [other for other in by_lower if sorted(other) == sorted(name.lower())]
+    close = shuffled or difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.8)
+    return by_lower[close[0]] if close else None
+
+
+def own_op_keys(inputs: Sequence[str], file: str) -> dict[str, Any]:
+    """For an op that the functions in `file` define."""
+    hooks = {"shape": "shape", "ref": "reference", "samples": "samples", "table": "from_row"}
+    return {"inputs": {name: name for name in inputs}} | {key: f"{file}:{hook}" for key, hook in hooks.items()}
 
 
 def op_keys(name: str, definition: oracle.Definition) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def blank(op: Op, kind: Kind, name: str) -> Starter:
     else:
         statement = f"{output}[i] = {inputs[0]}[i % {inputs[0]}.size]  # {todo}"
         source, keys = _numba(common, list(tensors), [], statement, ""), keys | _CHUNKS
-    return Starter(source, keys, f'It copies its input for now: fill in the line marked "{todo}".')
+    return Starter(source, keys, f'The kernel copies its input for now: fill in the line marked "{todo}".')
 
 
 def working(

@@ -18,10 +18,19 @@ if TYPE_CHECKING:
 @click.option("--loopy", is_flag=True, help="A Python function that builds a loopy kernel.")
 @click.option("--numba", is_flag=True, help="A Numba function that runs on the host.")
 @click.option("--name", help="The kernel's name. Default: mine.")
+@click.option("--inputs", metavar="A,B", help="Define an op of your own, with these inputs. Default: x.")
 @click.option("--registry", "file", metavar="FILE", help="Add to this file, not to ./registry.toml.")
 @click.option("--model", metavar="MODEL|PACK", help="Where a starter serves one problem, take it from this model.")
 @click.option("--shapes", metavar="CSV", help="Or from this shape table.")
-def command(op: str, name: str | None, file: str | None, model: str | None, shapes: str | None, **kinds: bool) -> None:
+def command(
+    op: str,
+    name: str | None,
+    inputs: str | None,
+    file: str | None,
+    model: str | None,
+    shapes: str | None,
+    **kinds: bool,
+) -> None:
     from kreg.authoring.new import add_kernel
     from kreg.cli.options import Common
 
@@ -36,7 +45,8 @@ def command(op: str, name: str | None, file: str | None, model: str | None, shap
         common.registry = registry
         return common.supply, common.device
 
-    added = add_kernel(path, op, chosen[0] if chosen else "mako", name, cases)
+    own_inputs = [] if inputs is None else [word.strip() for word in inputs.split(",")]
+    added = add_kernel(path, op, chosen[0] if chosen else "mako", name, cases, own_inputs)
     click.echo(f"added {added.op}.{added.kernel} to {path}")
     for line in (*(f"wrote {written}" for written in added.files), *added.notes):
         click.echo(line)

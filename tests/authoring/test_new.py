@@ -13,11 +13,11 @@ needs_tensorflow = pytest.mark.skipif(not has_tensorflow(), reason="TensorFlow s
 
 @pytest.fixture
 def new(tmp_path, device):
-    def add(op, kind="mako", name=None):
+    def add(op, kind="mako", name=None, inputs=()):
         if kind == "numba":
             pytest.importorskip("numba")
         file = tmp_path / "registry.toml"
-        added = add_kernel(file, op, kind, name, lambda registry: (Supply(registry, open_model(None)), device))
+        added = add_kernel(file, op, kind, name, lambda found: (Supply(found, open_model(None)), device), inputs)
         return added, load_registry([file])
 
     return add
@@ -63,6 +63,34 @@ def test_settings_become_params_with_a_samples_function(new, trials):
     assert (op.table.params, op.attrs) == ({"axis": "axis"}, {"exclusive": False, "reverse": False})
     assert op.samples.path in [path.resolve() for path in added.files]
     assert [trial.status for trial in trials(registry, op.name, most=1)] == ["fail"]
+
+
+@pytest.mark.parametrize(("kind", "inputs"), [("mako", ()), ("cl", ("q", "k", "v")), ("loopy", ("a", "b"))])
+def test_an_op_that_tensorflow_lacks_starts_without_it(new, trials, monkeypatch, kind, inputs):
+    monkeypatch.setattr("kreg.frameworks.oracle._ask", lambda *_: pytest.fail("TensorFlow was asked"))
+    added, registry = new("MyThing", kind, inputs=inputs)
+    assert tuple(registry.op("MyThing").inputs) == (inputs or ("x",))
+    assert [trial.status for trial in trials(registry, "MyThing", most=1)] == ["pass"]
+    definition = added.files[0]
+    definition.write_text(definition.read_text().replace("  # write MyThing here", " + 1"))
+    assert [trial.status for trial in trials(load_registry(registry.files[-1]), "MyThing", most=1)] == ["fail"]
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "message"),
+    [
+        ("Rleu", (), 'did you mean "Relu"'),
+        ("Conv2", (), 'did you mean "Conv2D"'),
+        ("My Thing", (), "letters, digits"),
+        ("Relu", ("x",), "leave out --inputs"),
+        ("MyThing", ("a", "a"), '"a" is taken'),
+        ("MyThing", ("y",), '"y" is taken'),
+    ],
+)
+def test_a_slip_starts_no_new_op(new, tmp_path, op, inputs, message):
+    with pytest.raises(KregError, match=message):
+        new(op, inputs=inputs)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -3,12 +3,14 @@
 import fnmatch
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from kreg.core.device import Device
+from kreg.core.dtypes import ARITHMETICS
 from kreg.core.errors import KregError, Unsupported, suggestion
 from kreg.core.problem import Problem, Quant, Step, Tensor
 from kreg.registry import problems
@@ -114,6 +116,12 @@ class Registry:
         op = self.op(name, bool(output_quant) or any(tensor.quant for tensor in tensors))
         return problems.build(op, inputs, attrs or {}, outputs, output_quant, tf32)
 
+    def at_precision(self, problem: Problem, precision: str) -> Problem:
+        """Lets a float16 problem be computed in half, if the precision allows that and a kernel of its op can."""
+        asked = precision in ARITHMETICS[1:] and problem.precision == "fp16" and not problem.quantized
+        offered = asked and any(kernel.table.arithmetic != ("float",) for kernel in self.kernels(problem.op))
+        return replace(problem, arithmetic=precision) if offered else problem
+
     def with_epilogue(self, problem: Problem, steps: Iterable[Step], operands: Mapping[str, Tensor]) -> Problem:
         """Appends `expr` ops to a problem. `operands` are the extra inputs that the steps name."""
         checked = []
@@ -140,6 +148,8 @@ class Registry:
         scope = self.scope(problem, device)
         if scope["dtype"] not in kernel.dtypes:
             return f"it does not take {scope['dtype']}"
+        if misfit := kernel.arithmetic_misfit(problem.precision, device):
+            return misfit
         for attr, usual in op.assumed.items():
             if problem.attrs[attr] != usual and not kernel.handles(op, attr):
                 return f"it does not handle {attr} = {problem.attrs[attr]}"

@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from kreg.core.device import Device
+from kreg.core.dtypes import ARITHMETICS
 from kreg.core.errors import KregError
 from kreg.core.expr import Expr
 from kreg.core.files import read_text
@@ -77,6 +79,9 @@ class Kernel:
         table, where = self.table, self.where
         _ = self.dtypes, self.path, self.estimate, self.when, self.prefer, self.require, self.worthwhile
         check_tolerances(table.error, where)
+        check_names(table.arithmetic, ARITHMETICS, f"{where}.arithmetic", "a kind of arithmetic")
+        if table.arithmetic != ("float",) and not (table.arithmetic and "float16" in self.dtypes):
+            raise KregError(f'{where}.arithmetic: must list a kind, and half and mixed need "float16" in `dtypes`')
         if self.kind == "raw" and not table.launch:
             raise KregError(f"{where}: an OpenCL file needs a `launch` list; only templates declare their own")
         if self.kind != "raw" and (table.launch or table.scratch or table.packed):
@@ -113,6 +118,15 @@ class Kernel:
     def handles(self, op: Op, attr: str) -> bool:
         """Whether it takes other values of an attribute than the assumed one. Naming an implied one says so."""
         return attr in self.table.handles or (attr in op.implied_attrs and attr in self._words | op.expr_words)
+
+    def arithmetic_misfit(self, precision: str, device: Device) -> str | None:
+        """Why the kernel's arithmetic rules it out at a precision, or on a device."""
+        best = min(self.table.arithmetic, key=ARITHMETICS.index)
+        if best == "float":
+            return None
+        if precision not in (best, "half"):
+            return f"it computes in half; choose that with --precision {best}"
+        return None if device.half else "it computes in half, which the device lacks"
 
     def contraction_misfit(self, problem: Problem) -> str | None:
         """Why the kernel's index notation cannot describe the problem's tensors."""

@@ -77,6 +77,7 @@ class KernelTable(Struct, frozen=True, forbid_unknown_fields=True):
     host: bool = False
     dtypes: tuple[str, ...] = ("float32",)
     quantized: bool = False
+    arithmetic: tuple[str, ...] = ("float",)
     when: str | tuple[str, ...] = ()
     handles: tuple[str, ...] = ()
     prefer: str | tuple[str, ...] = ()

@@ -35,7 +35,7 @@ class Kernel:
         if ".py:" in table.source or table.source.endswith(".py") or table.host:
             self.kind = "host" if table.host else "python"
         else:
-            self.kind = "mako" if table.source.endswith(".mako") else "raw"
+            self.kind = "mako" if table.source.lower().endswith(".mako") else "raw"
 
     @cached_property
     def dtypes(self) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ def op_keys(base: Op, folder: Path) -> Table:
     """An op's keys as written, for use in a file in `folder`."""
     keys = dict(base.written)
     if folder != base.folder:
-        for key in ("shape", "ref", "samples", "table"):
+        for key in ("shape", "ref", "grad", "samples", "table"):
             if ".py:" in keys.get(key, ""):
                 keys[key] = _anchored(keys[key], base.folder, f"{base.where}.{key}")
         if base.magnitude:
@@ -52,6 +52,8 @@ def restated_op(base: Op, own: Op) -> Table:
     """The new entry's keys, over those of the old one that still hold."""
     keys = op_keys(base, own.folder)
     stale = ["vectorizes", "dtypes", "error"] if own.table.expr and own.table.expr != base.table.expr else []
+    if stale or own.table.ref not in (None, base.table.ref):
+        stale.append("grad")
     if own.shape and not (base.shape and (own.shape.path, own.shape.name) == (base.shape.path, base.shape.name)):
         stale += ["error", "flops", "domain"]  # they use the old function's named sizes
     keys = {key: value for key, value in keys.items() if key not in stale} | own.written

@@ -18,7 +18,7 @@ from kreg.registry.schema import SCHEMA, KernelTable, OpTable, check_keys, parse
 DEFAULT_FILE = Path("registry.toml")
 # Sections that higher layers parse for themselves; see Registry.sections.
 _PASSED_ON = ("fusion", "onnx", "tflite", "tensorflow")
-_SECTIONS = ("schema", "include", "op", "quantized", "kernel", "expr_kernel", *_PASSED_ON)
+_SECTIONS = ("schema", "include", "op", "quantized", "kernel", "expr_kernel", "grad", *_PASSED_ON)
 _MAX_INCLUDE_DEPTH = 32
 
 
@@ -91,6 +91,13 @@ class _File:
         for section in _PASSED_ON:
             for name, table in self._tables(document.get(section, {}), section):
                 registry.sections[section][name] = (table, self._folder, f"{path}: {section}.{name}")
+        self._add_derivatives(document.get("grad", {}))
+
+    def _add_derivatives(self, section: Any) -> None:
+        if not isinstance(section, dict) or not all(isinstance(hook, str) for hook in section.values()):
+            raise KregError(f'{self._path}: grad: each line must be like OP = "file.py:function"')
+        for name, hook in section.items():
+            self._registry.sections["grad"][name] = ({"hook": hook}, self._folder, f"{self._path}: grad.{name}")
 
     def _included(self, patterns: Any) -> Iterator[Path]:
         where = f"{self._path}: include"
@@ -135,7 +142,7 @@ class _File:
 
         if "like" in table:
             keys = inherit.op_keys(_earlier(table["like"], ops, where), self._folder)
-            table = _without(keys, "aliases") | _without(table, "like")
+            table = _without(keys, "aliases", "grad") | _without(table, "like")
         if isinstance(table.get("contraction"), str):
             table = inherit.contraction_op(table, where)
         op = build(table)
@@ -191,5 +198,5 @@ def _earlier(like: object, known: dict[str, Any], where: str) -> Any:
     return known[like]
 
 
-def _without(table: Table, key: str) -> Table:
-    return {name: value for name, value in table.items() if name != key}
+def _without(table: Table, *keys: str) -> Table:
+    return {name: value for name, value in table.items() if name not in keys}

@@ -84,6 +84,10 @@ class Op:
         return None if self.table.ref == "tensorflow" else self._hook("ref", self.table.ref)
 
     @cached_property
+    def grad(self) -> Hook | None:
+        return self._hook("grad", self.table.grad)
+
+    @cached_property
     def samples(self) -> Hook | None:
         return self._hook("samples", self.table.samples)
 
@@ -119,7 +123,8 @@ class Op:
 
     @property
     def hooks(self) -> list[Hook]:
-        return [hook for hook in (self.shape, self.ref, self.samples, self.from_row, self.magnitude) if hook]
+        named = (self.shape, self.ref, self.grad, self.samples, self.from_row, self.magnitude)
+        return [hook for hook in named if hook]
 
     @cached_property
     def expr_words(self) -> set[str]:

@@ -56,6 +56,7 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     view: bool = False
     shape: str | None = None
     ref: str | None = None
+    grad: str | None = None
     samples: str | None = None
     table: str | None = None
     domain: dict[str, tuple[Number, Number]] = {}

@@ -6,7 +6,7 @@ from kreg.core.device import Device
 from kreg.core.expr import cdiv
 
 from ..gemm import estimates
-from ..gemm.tensor_cores import Schedule, schedule
+from ..gemm.tensor_cores import HopperSchedule, schedule
 from ..gemm.view import Gemm
 
 
@@ -16,7 +16,7 @@ def pointwise(gemm: Gemm, TILE: int) -> Gemm:
     return replace(Gemm.of_matrices(tiles, gemm.n, gemm.channels, False, False, (TILE + 2) ** 2), a="spread")
 
 
-def hopper_schedule(gemm: Gemm, device: Device, TILE: int, BN: int, GROUPS: int, STAGES: int) -> Schedule:
+def hopper_schedule(gemm: Gemm, device: Device, TILE: int, BN: int, GROUPS: int, STAGES: int) -> HopperSchedule:
     return schedule(pointwise(gemm, TILE), "float32", False, device, 64 * GROUPS, BN, GROUPS, STAGES, 1, False)
 
 

@@ -16,7 +16,7 @@ _ROUNDOFF = 2.0**-24
 
 
 @dataclass(frozen=True)
-class Grid:
+class FakeGrid:
     """The values that can come out: `step` times each whole number from `first` to `last`."""
 
     step: Array
@@ -24,12 +24,12 @@ class Grid:
     last: Array
 
 
-def grid(bounds: tuple[Any, Any], levels: tuple[int, int]) -> Grid:
+def grid(bounds: tuple[Any, Any], levels: tuple[int, int]) -> FakeGrid:
     """Moves the range so that 0 is a level. That choice is often a tie, so it follows TensorFlow in float32."""
     low, high, (bottom, top) = np.float32(bounds[0]), np.float32(bounds[1]), levels
     step = (high - low) / np.float32(top - bottom)
     zero = np.floor(np.fmin(np.fmax(bottom - low / step, bottom), top).astype(np.float64) + 0.5)
-    return Grid(np.asarray(step, np.float64), bottom - zero, top - zero)
+    return FakeGrid(np.asarray(step, np.float64), bottom - zero, top - zero)
 
 
 def _levels(num_bits: int, narrow_range: bool) -> tuple[int, int]:
@@ -60,7 +60,7 @@ def per_channel_shape(x: Tensor, low: Tensor, high: Tensor, num_bits: int, narro
     return _vars_shape(x, [low, high], True, _levels(num_bits, narrow_range))
 
 
-def _position(x: Array, steps: Grid) -> Array:
+def _position(x: Array, steps: FakeGrid) -> Array:
     return np.where(steps.step == 0, 0, np.clip(x / steps.step, steps.first, steps.last))
 
 

@@ -4,7 +4,7 @@ from kreg.core.device import Device
 from kreg.core.expr import cdiv
 from kreg.core.problem import Problem
 
-from .tensor_cores import Schedule, schedule
+from .tensor_cores import HopperSchedule, schedule
 from .view import Gemm
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
@@ -29,7 +29,7 @@ def wgmma(
     return scheduled_cycles(plan, device)
 
 
-def scheduled_cycles(plan: Schedule, device: Device) -> float:
+def scheduled_cycles(plan: HopperSchedule, device: Device) -> float:
     tile = plan.tile
     gemm, BM, BN, SPLIT = tile.gemm, tile.bm, tile.bn, tile.splits
     each = cdiv(tile.tiles * gemm.batch * SPLIT, device.compute_units)

@@ -114,7 +114,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class HopperSchedule:
     tile: Layout
     resident: int  # work-groups that fit a multiprocessor
     groups: int  # that are launched for each batch and split
@@ -134,7 +134,7 @@ def schedule(
     STAGES: int,
     SPLIT: int,
     PERSIST: bool,
-) -> Schedule:
+) -> HopperSchedule:
     tile = Layout(gemm, dtype, tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
     registers = tile.planes * (BM * BN // tile.threads + 40) + 4 * BM // (16 * GROUPS)
 
@@ -144,8 +144,8 @@ def schedule(
     lag = 0 if tile.split_tf32 or STAGES < 4 else 1
     at_once = max(resident(STAGES) * device.compute_units // gemm.batch, 1)
     if PERSIST and SPLIT == 1 and at_once < tile.tiles:
-        return Schedule(tile, resident(STAGES), at_once, STAGES, lag, STAGES - 1 - lag)
+        return HopperSchedule(tile, resident(STAGES), at_once, STAGES, lag, STAGES - 1 - lag)
     stages = min(STAGES, tile.steps)
-    return Schedule(
+    return HopperSchedule(
         tile, resident(stages), tile.tiles, stages, lag, stages if stages == tile.steps else stages - 1 - lag
     )

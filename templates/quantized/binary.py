@@ -42,16 +42,20 @@ def squared_difference_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
     return _on_one_scale(a, b, 7, 2, op)
 
 
+def _product(left: Grid, right: Grid, target: Grid) -> float:
+    return float(left.scale) * float(right.scale) / float(target.scale)
+
+
 def mul_shape(a: Tensor, b: Tensor, output_quant: Quant | None, rounding: str, activation: str) -> dict[str, Any]:
     left, right, target, names = _grids(a, b, output_quant)
-    requant = Requantizer.onto(target, left.scale * right.scale / target.scale, rounding, activation)
+    requant = Requantizer.onto(target, _product(left, right, target), rounding, activation)
     return names | {"requant": requant}
 
 
 def prelu_shape(a: Tensor, b: Tensor, output_quant: Quant | None, rounding: str) -> dict[str, Any]:
     left, right, target, names = _grids(a, b, output_quant)
-    requant = Requantizer.onto(target, left.scale * right.scale / target.scale, rounding)
-    return names | {"requant": requant, "slope": Rescaling.by(left.scale / target.scale, rounding)}
+    requant = Requantizer.onto(target, _product(left, right, target), rounding)
+    return names | {"requant": requant, "slope": Rescaling.by(left.in_steps_of(target), rounding)}
 
 
 def _operands(a: Array, b: Array, op: dict[str, Any]) -> list[Array]:

@@ -35,7 +35,7 @@ def quantize_shape(x: Tensor, output_quant: Quant | None, out_type: str, roundin
     if not x.quant:
         return {"y": y, "results": None} | _channels(y, "the output")
     source, target = grid(x, "the input"), grid(y, "the output")
-    requant = Requantizer.onto(target, float(source.scale) / float(target.scale), rounding)
+    requant = Requantizer.onto(target, source.in_steps_of(target), rounding)
     return {"y": y, "results": requant(source.codes - source.zero).tolist(), "lowest": source.low}
 
 

@@ -34,6 +34,10 @@ class Grid:
     def codes(self) -> Array:
         return np.arange(self.low, self.high + 1)
 
+    def in_steps_of(self, other: "Grid") -> float:
+        """One step of this grid. LiteRT works out its factors in float64, and their last bits decide ties."""
+        return float(self.scale) / float(other.scale)
+
     def limits(self, activation: str) -> tuple[int, int]:
         """The stored values that a fused activation lets through."""
         if activation not in ACTIVATIONS:

@@ -29,10 +29,7 @@ def _terms(x: Tensor, w: Tensor, channel_axis: int, shape: Shape, op: dict[str, 
         raise Unsupported("the weights must have the same zero point in every channel")
     if bias and (bias.dtype != "int32" or bias.size != shape[-1]):
         raise Unsupported(f"the bias must be {shape[-1]} int32 values, not {bias} {bias.dtype}")
-    # LiteRT multiplies the scales of uint8 tensors in float32.
-    narrow = x.dtype == "uint8" and op["rounding"] != "float64"
-    products = np.multiply(source.scale, w_scales, dtype=np.float32 if narrow else np.float64)
-    factors = products.astype(np.float64) / float(target.scale)
+    factors = float(source.scale) * w_scales.astype(np.float64) / float(target.scale)
     requant = Requantizer.onto(target, factors, op["rounding"], op.get("activation", "NONE"))
     return {"y": shape, "x_zero": source.zero, "w_zero": w.quant.zero_point[0], "requant": requant}
 

@@ -52,7 +52,7 @@ def sum_shape(x: Tensor, axes: int | Sequence[int], keep_dims: bool, **op: Any) 
     extents = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape)]
     shape = tuple(extent for axis, extent in enumerate(extents) if keep_dims or axis not in reduced)
     source, target = grid(x, "the input"), grid(Tensor(shape, x.dtype, quant=op["output_quant"]), "the output")
-    requant = Requantizer.onto(target, float(source.scale) / float(target.scale), op["rounding"])
+    requant = Requantizer.onto(target, source.in_steps_of(target), op["rounding"])
     count = math.prod(x.shape[axis] for axis in reduced)
     return {"y": shape, "reduced": reduced, "count": count, "x_zero": source.zero, "requant": requant}
 

@@ -42,7 +42,7 @@ def _real(function: Callable[[Array, dict[str, Any]], Array]) -> Callable[..., d
 
 def _clamped(activation: str) -> Callable[..., dict[str, Any]]:
     def table(source: Grid, target: Grid, op: dict[str, Any]) -> Array:
-        requant = Requantizer.onto(target, source.scale / target.scale, op["rounding"], activation)
+        requant = Requantizer.onto(target, source.in_steps_of(target), op["rounding"], activation)
         return requant(source.codes - source.zero)
 
     return _tabulated(table)
@@ -53,9 +53,12 @@ def _sigmoid(x: Array, op: dict[str, Any]) -> Array:
 
 
 def _gelu(x: Array, op: dict[str, Any]) -> Array:
+    """Each step is rounded to float32, as LiteRT's are."""
+    x = x.astype(np.float32)
     if op["approximate"]:
-        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2))
+        inner = np.float32(math.sqrt(2 / math.pi)) * (x + np.float32(0.044715) * x * x * x)
+        return x / 2 * (1 + np.tanh(inner.astype(np.float64)).astype(np.float32))
+    return x / 2 * np.vectorize(math.erfc)(x * np.float32(-math.sqrt(0.5))).astype(np.float32)
 
 
 sigmoid, gelu = _real(_sigmoid), _real(_gelu)
@@ -68,8 +71,9 @@ relu, relu6 = _clamped("RELU"), _clamped("RELU6")
 @_tabulated
 def leaky_relu(source: Grid, target: Grid, op: dict[str, Any]) -> Array:
     x = source.codes - source.zero
-    below = Requantizer.onto(target, source.scale * np.float32(op["alpha"]) / target.scale, op["rounding"])
-    return np.where(x < 0, below(x), Requantizer.onto(target, source.scale / target.scale, op["rounding"])(x))
+    slope = float(source.scale) * float(np.float32(op["alpha"])) / float(target.scale)
+    below = Requantizer.onto(target, slope, op["rounding"])
+    return np.where(x < 0, below(x), Requantizer.onto(target, source.in_steps_of(target), op["rounding"])(x))
 
 
 @_tabulated

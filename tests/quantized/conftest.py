@@ -1,6 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
+from kreg.cases.captured import bind_node
+from kreg.cases.references import reference
 from kreg.core.problem import Quant
 from kreg.frameworks.request import Request
 from kreg.store.pack import Pack, PackWriter
@@ -70,3 +74,22 @@ class Sketch:
 def sketch(tmp_path, registry):
     pytest.importorskip("ai_edge_litert")
     return lambda dtype, seed=0: Sketch(dtype, seed, tmp_path, registry)
+
+
+def _disagreements(registry, pack):
+    found = []
+    for node in pack.graph.nodes:
+        bound = bind_node(registry, pack, node)
+        results = reference(registry, bound.problem, {k: pack.array(v) for k, v in bound.inputs.items()})
+        for name, source in bound.outputs.items():
+            theirs = pack.array(source)
+            slack = 2e-5 * np.abs(theirs).max() if theirs.dtype.kind == "f" and not bound.problem.quantized else 0
+            if wrong := np.sum(~(np.abs(results[name].astype(float) - theirs) <= slack)):
+                found.append(f"{node.op} {bound.problem.label}: {wrong} of {theirs.size}")
+    return found
+
+
+@pytest.fixture
+def disagreements(registry):
+    """Lists the nodes of a pack whose references differ from the captured values."""
+    return partial(_disagreements, registry)

@@ -1,26 +1,10 @@
 """Holds the references, and the [tflite.*] mappings, to LiteRT's reference kernels."""
 
-import numpy as np
 import pytest
 
-from kreg.cases.captured import bind_node
 from kreg.cases.models import open_model
-from kreg.cases.references import reference
 
 ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
-
-
-def disagreements(registry, pack):
-    found = []
-    for node in pack.graph.nodes:
-        bound = bind_node(registry, pack, node)
-        results = reference(registry, bound.problem, {k: pack.array(v) for k, v in bound.inputs.items()})
-        for name, source in bound.outputs.items():
-            theirs = pack.array(source)
-            slack = 2e-5 * np.abs(theirs).max() if theirs.dtype.kind == "f" and not bound.problem.quantized else 0
-            if wrong := np.sum(~(np.abs(results[name].astype(float) - theirs) <= slack)):
-                found.append(f"{node.op} {bound.problem.label}: {wrong} of {theirs.size}")
-    return found
 
 
 def window(s):
@@ -113,17 +97,17 @@ def add_movement(s):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "float32"])
 @pytest.mark.parametrize("add", [add_products, add_elementwise, add_reductions, add_movement])
-def test_references_give_litert_s_values(sketch, registry, add, dtype):
+def test_references_give_litert_s_values(sketch, disagreements, add, dtype):
     s = sketch(dtype)
     for _ in range(2 if dtype == "float32" else 12):
         add(s)
     pack = s.capture()
     assert len(pack.graph.nodes) >= len(s.model.graph.operators)
-    assert disagreements(registry, pack) == []
+    assert disagreements(pack) == []
 
 
-def test_references_give_litert_s_values_on_trained_models(test_data, registry):
+def test_references_give_litert_s_values_on_trained_models(test_data, disagreements):
     models = sorted(test_data.glob("models/*/*.tflite"))
     assert len(models) >= 5
     for model in models:
-        assert disagreements(registry, open_model(model)) == [], model
+        assert disagreements(open_model(model)) == [], model

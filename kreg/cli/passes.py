@@ -28,6 +28,10 @@ class Pass:
     run: int = 0
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys: lists and counts
 
+    def json_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        """A result has no id unless its run was recorded to the end."""
+        return row | {"device": self.device} | ({"id": None} if "id" in row and not self.run else {})
+
 
 Update = Callable[[float, str], None]  # takes the share that is done, and a status line
 Work = Callable[[Update], Pass]
@@ -62,7 +66,7 @@ def conclude(passes: Sequence[Pass], as_json: bool, nothing: str) -> int:
         document: dict[str, Any] = {
             "device": "; ".join(found.device for found in passes),
             "runs": [found.run for found in passes if found.run],
-            "results": [row | {"device": found.device} for found in passes for row in found.rows],
+            "results": [found.json_row(row) for found in passes for row in found.rows],
         }
         for found in passes:
             document |= {key: document.get(key, type(value)()) + value for key, value in found.extra.items()}

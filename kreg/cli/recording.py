@@ -74,9 +74,11 @@ class Recording:
             yield recorder
 
     def _interrupted(self, store: Records, common: Common, model: str | None) -> Run | None:
-        wanted = (self.options, str(Path.cwd()), common.device, model)
+        wanted = (str(Path.cwd()), common.device.key, common.device.driver, model)
         for run in _unfinished(store, self.command, self.resume or "last", self.name):
-            if (run.options, run.folder, run.device, run.model) == wanted:
+            # An option that the run's release lacked was not given.
+            same = all(run.options[key] == new if key in run.options else not new for key, new in self.options.items())
+            if same and (run.folder, run.device.key, run.device.driver, run.model) == wanted and store.claim(run):
                 log.info("resuming run %d", run.id)
                 return run
         log.info("no interrupted run has these options, this model and this device; starting a new one")
@@ -95,10 +97,14 @@ def enter_folder(run: Run) -> None:
         os.chdir(run.folder)
 
 
-def _unfinished(store: Records, command: str, which: str, name: str | None) -> list[Run]:
-    """Latest first."""
+def _unfinished(store: Records, command: str, which: str, name: str | None, insist: bool = False) -> list[Run]:
+    """Latest first, without those that are still going."""
     runs = [run for run in reversed(store.runs()) if run.command == command and run.exit is None]
-    return [run for run in runs if which in ("last", str(run.id), run.name) and name in (None, run.name)]
+    runs = [run for run in runs if which in ("last", str(run.id), run.name) and name in (None, run.name)]
+    stopped = [run for run in runs if not store.is_running(run)]
+    if runs and not stopped and (insist or which != "last"):
+        raise KregError(f"run {runs[0].id} is still going; wait for it, or stop it and then resume it")
+    return stopped
 
 
 def _resumed(command: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -110,7 +116,7 @@ def _resumed(command: str, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"ops": (which, *options["ops"]), "resume": "last"}  # as in `--resume Relu`
     if options["ops"] or options["everything"]:
         return options
-    run = next(iter(_unfinished(store, command, which, options["name"])), None)
+    run = next(iter(_unfinished(store, command, which, options["name"], insist=True)), None)
     if run is None:
         label = "" if which == "last" else f' "{which}"'
         raise KregError(f"there is no interrupted {command} run{label} to resume; `kreg runs` lists the runs")

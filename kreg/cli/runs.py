@@ -36,7 +36,7 @@ def command(run_name: str | None, limit: int | None, delete: bool, as_json: bool
         print_json({"runs": [_about(run, tallies[run.id]) for run in runs]})
     elif runs:
         header = ["id", "name", "started", "took", "results", "device", "command"]
-        print_table(header, [_line(run, tallies[run.id]) for run in runs])
+        print_table(header, [_line(store, run, tallies[run.id]) for run in runs])
     else:
         click.echo("no run is recorded yet; `kreg test`, `kreg tune` and `kreg bench` record theirs")
 
@@ -45,15 +45,17 @@ def _started(run: Run) -> datetime:
     return datetime.fromtimestamp(run.started).astimezone()
 
 
-def _counts(run: Run, counts: Counter[str]) -> str:
+def _counts(store: Records, run: Run, counts: Counter[str]) -> str:
     parts = [f"{count} {what}" for what, count in counts.most_common()]
-    return ", ".join(parts + ["unfinished"] * (run.exit is None))
+    if run.exit is None:
+        parts.append("still going" if store.is_running(run) else "unfinished")
+    return ", ".join(parts)
 
 
-def _line(run: Run, counts: Counter[str]) -> tuple[object, ...]:
+def _line(store: Records, run: Run, counts: Counter[str]) -> tuple[object, ...]:
     typed = shlex.join([run.command, *run.arguments])
     when = (f"{_started(run):%Y-%m-%d %H:%M}", f"{run.seconds:.0f} s")
-    return (run.id, run.name or "-", *when, _counts(run, counts), run.device, typed)
+    return (run.id, run.name or "-", *when, _counts(store, run, counts), run.device, typed)
 
 
 def _about(run: Run, counts: Counter[str]) -> dict[str, Any]:
@@ -70,7 +72,8 @@ def _show(store: Records, run: Run, records: list[Record], counts: Counter[str],
         print_json(_about(run, counts) | {"results": rows} | sources)
         return
     click.echo(f"run {run.id}{f' ({run.name})' if run.name else ''}: kreg {shlex.join([run.command, *run.arguments])}")
-    click.echo(f"{_started(run):%Y-%m-%d %H:%M:%S}, {run.seconds:.0f} s, seed {run.seed}: {_counts(run, counts)}")
+    when = f"{_started(run):%Y-%m-%d %H:%M:%S}, {run.seconds:.0f} s"
+    click.echo(f"{when}, seed {run.seed}: {_counts(store, run, counts)}")
     click.echo(f"{run.device}, driver {run.device.driver}{f', on {run.host}' if run.host else ''}")
     click.echo(", ".join(f"{name} {version}" for name, version in run.versions.items()) + "\n")
     lines = [(r.id, r.kind, r.op, r.kernel, r.case, r.status, show_us(r.us), show_config(r.config)) for r in records]

@@ -77,6 +77,7 @@ def import_winners(file: Path, ops: tuple[str, ...], **options: object) -> int:
     outcomes: list[Outcome] = []
     with common.runner() as runner, progress(len(entries)) as update:
         for outcome in Adoption(common.selector, runner, common.results, common.references).adopt(entries):
+            common.results.database.must_have_saved("the winners were not imported")
             outcomes.append(outcome)
             update(len(outcomes), outcome.case)
     rows = [

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from kreg.core.device import Device
 from kreg.core.errors import KregError
@@ -10,9 +10,8 @@ from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
 from kreg.core.process import Child
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
-from kreg.store.database import Database
+from kreg.store.database import Database, insertion
 
-_SCHEMA = "CREATE TABLE IF NOT EXISTS limits (device TEXT PRIMARY KEY, driver TEXT, gflops REAL, gbps REAL)"
 _SECONDS = 0.15  # for each probe
 _COPY_BYTES = 1 << 29  # far more than any cache
 _ROUNDS = 4096
@@ -22,12 +21,13 @@ _ROUNDS = 4096
 class Limits:
     gflops: float  # fp32, counting a multiply-add as two
     gbps: float  # of a copy, counting bytes read and bytes written
+    measured: float | None = None  # when, in seconds since 1970; the first release did not keep it
 
 
 def stored_limits(device: Device) -> Limits | None:
-    query = "SELECT gflops, gbps FROM limits WHERE device = ? AND driver = ?"
-    rows = Database(_SCHEMA).read(query, device.key, device.driver)
-    return Limits(*rows[0]) if rows and all(isinstance(value, float) for value in rows[0]) else None
+    query = "SELECT gflops, gbps, measured FROM limits WHERE device = ? AND driver = ?"
+    rows = Database().read(query, device.key, device.driver)
+    return Limits(*rows[0]) if rows and all(isinstance(value, float) for value in rows[0][:2]) else None
 
 
 def device_limits(device: Device, refresh: bool = False) -> Limits:
@@ -41,8 +41,7 @@ def device_limits(device: Device, refresh: bool = False) -> Limits:
         raise KregError(f"the limits of {device} could not be measured: {str(error).splitlines()[-1]}") from None
     finally:
         child.close()
-    row = (device.key, device.driver, measured.gflops, measured.gbps)
-    Database(_SCHEMA).write(("INSERT OR REPLACE INTO limits VALUES (?,?,?,?)", row))
+    Database().write(insertion("limits", device=device.key, driver=device.driver, **asdict(measured)))
     return measured
 
 
@@ -51,7 +50,7 @@ def _measure(device: Device) -> Limits:
     # Processors differ in how many independent chains fill their pipelines, and in how many fit their registers.
     rates = [flops / _best_us(session, plan) for plan, flops in (_multiply_adds(device, n) for n in (12, 24))]
     plan, moved = _copy(device)
-    return Limits(max(rates) / 1e3, moved / _best_us(session, plan) / 1e3)
+    return Limits(max(rates) / 1e3, moved / _best_us(session, plan) / 1e3, time.time())
 
 
 def _best_us(session: Session, plan: Plan) -> float:

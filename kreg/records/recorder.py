@@ -65,6 +65,10 @@ class Recorder:
             thread.join()
             self.run.exit = self.exit
             self._flush()
+            if self._store:
+                self._store.release(self.run)
+                if self._store.database.unsaved:  # the disk filled on the way, so there is no such run to name
+                    self.run.id = 0
 
     def _flush(self) -> None:
         with self._lock:

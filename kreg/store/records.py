@@ -1,12 +1,14 @@
 """Recorded runs: what was asked, on what, with which sources, and every result."""
 
 import contextlib
+import fcntl
 import secrets
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from pathlib import Path
+from typing import IO, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -17,19 +19,11 @@ from kreg.core.errors import KregError, suggestion
 from kreg.core.plan import Plan
 from kreg.core.problem import Problem
 from kreg.core.trial import ErrorMap, Status
-from kreg.store.database import Database
+from kreg.store.database import Database, Statement, insertion
 
 FORMAT = 1
 T = TypeVar("T")
 Kind = Literal["test", "trial", "winner", "bench", "layer"]
-Statement = tuple[str, Sequence[Any]]
-
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS runs (id INTEGER PRIMARY KEY AUTOINCREMENT, token TEXT, format INTEGER, body BLOB);
-CREATE TABLE IF NOT EXISTS records (
-    run INTEGER, number INTEGER, kind TEXT, status TEXT, body BLOB, PRIMARY KEY (run, number));
-CREATE TABLE IF NOT EXISTS sources (key TEXT PRIMARY KEY, data BLOB)
-"""
 _KEYS = "(SELECT value FROM json_each(?))"
 
 
@@ -91,7 +85,7 @@ class Record(Struct, omit_defaults=True):
 
 
 def _decoded(bodies: Iterable[Any], kind: type[T]) -> Iterator[T]:
-    """Rows salvaged from a damaged file can hold anything; those are left out."""
+    """Rows restored from a damaged file can hold anything; those are left out."""
     decoder = msgspec.json.Decoder(kind)
     for body in bodies:
         try:
@@ -106,22 +100,66 @@ def _listed(keys: Iterable[str]) -> str:
 
 class Records:
     def __init__(self) -> None:
-        self.database = Database(_SCHEMA)
+        self.database = Database()
+        self._claims: dict[int, IO[bytes]] = {}
 
     def begin(self, run: Run) -> None:
-        """Gives the run its id, which stays 0 if it could not be stored."""
+        """Gives the run its id, which stays 0 if it could not be stored, and claims it."""
         token = secrets.token_hex(8)
-        self.database.write(("INSERT INTO runs VALUES (NULL, ?, ?, ?)", (token, FORMAT, msgspec.json.encode(run))))
-        run.id = max(
-            (found for (found,) in self.database.read("SELECT id FROM runs WHERE token = ?", token)), default=0
-        )
+        held = None if run.exit is not None else self._lock(token)  # before another process can see the run
+        self.database.write(insertion("runs", token=token, format=FORMAT, body=msgspec.json.encode(run)))
+        rows = [] if self.database.unsaved else self.database.read("SELECT id FROM runs WHERE token = ?", token)
+        run.id = rows[0][0] if rows else 0
+        if held:
+            self._claims[run.id] = held
+
+    def claim(self, run: Run) -> bool:
+        """Takes over an interrupted run. False if a process is still at it, or has finished it by now."""
+        if not (held := self._lock(self._token(run))):
+            return False
+        self._claims[run.id] = held
+        if any(other.id == run.id and other.exit is None for other in self.runs()):
+            return True
+        self.release(run)
+        return False
+
+    def release(self, run: Run) -> None:
+        if held := self._claims.pop(run.id, None):
+            with held, contextlib.suppress(OSError):
+                if run.exit is not None:
+                    Path(held.name).unlink()
+
+    def is_running(self, run: Run) -> bool:
+        try:
+            with self._lock_file(self._token(run)).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def _token(self, run: Run) -> str:
+        return "".join(str(token) for (token,) in self.database.read("SELECT token FROM runs WHERE id = ?", run.id))
+
+    def _lock_file(self, token: str) -> Path:
+        return self.database.path.with_name("running") / digest(token, length=16)
+
+    def _lock(self, token: str) -> IO[bytes] | None:
+        """The system frees the lock however its process ends, so a run that holds none was interrupted."""
+        path = self._lock_file(token)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            path.parent.mkdir(exist_ok=True)
+            file = stack.enter_context(path.open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.pop_all()
+            return file
+        return None
 
     def append(self, run: Run, records: Sequence[Record] = (), sources: Iterable[Plan | Problem] = ()) -> None:
         """One transaction: the run as it now stands, more of its records, and the sources that they name."""
         statements: list[Statement] = [("UPDATE runs SET body = ? WHERE id = ?", (msgspec.json.encode(run), run.id))]
         for record in records:
-            row = (run.id, record.number, record.kind, record.status, msgspec.json.encode(record))
-            statements.append(("INSERT OR REPLACE INTO records VALUES (?,?,?,?,?)", row))
+            row = {"run": run.id, "number": record.number, "kind": record.kind, "status": record.status}
+            statements.append(insertion("records", **row, body=msgspec.json.encode(record)))
         texts: dict[str, str] = {}
         for source in self._unstored({source.key: source for source in sources}).values():
             if isinstance(source, Plan):
@@ -132,7 +170,7 @@ class Records:
             else:
                 texts[source.key] = source.to_json()
         for key, text in self._unstored(texts).items():
-            statements.append(("INSERT OR IGNORE INTO sources VALUES (?,?)", (key, zlib.compress(text.encode()))))
+            statements.append(insertion("sources", key=key, data=zlib.compress(text.encode())))
         self.database.write(*statements)
 
     def _unstored(self, by_key: Mapping[str, T]) -> dict[str, T]:
@@ -189,8 +227,12 @@ class Records:
 
     def delete(self, run: Run) -> None:
         """Its sources stay: other runs, perhaps under way, may share them."""
-        key = (run.id,)
+        if self.is_running(run):
+            raise KregError(f"run {run.id} is still going; wait for it, or stop it, before deleting it")
+        key, lock = (run.id,), self._lock_file(self._token(run))
         self.database.write(("DELETE FROM records WHERE run = ?", key), ("DELETE FROM runs WHERE id = ?", key))
+        self.database.must_have_saved(f"run {run.id} was not deleted")
+        lock.unlink(missing_ok=True)
 
     def _texts(self, keys: Iterable[str]) -> dict[str, str]:
         texts = {}

@@ -77,6 +77,7 @@ class Problem:
     attrs: dict[str, Any]
     epilogue: tuple[Step, ...] = ()
     tf32: bool = False  # whether products may round their operands to 10 bits
+    arithmetic: str = "float"  # the least precise of ARITHMETICS that a kernel may compute in
 
     @cached_property
     def key(self) -> str:
@@ -92,6 +93,8 @@ class Problem:
 
     @property
     def precision(self) -> str:
+        if self.arithmetic != "float":
+            return self.arithmetic
         dtypes = {tensor.dtype for tensor in self.tensors.values()}
         if "float16" in dtypes:
             return "fp16"

@@ -33,9 +33,13 @@ class Change:
 @dataclass(frozen=True)
 class Comparison:
     changes: list[Change]
-    shared: int
+    pairs: list[tuple[Record, Record]]  # every result that both runs have, changed or not
     only_before: int
     only_after: int
+
+    @property
+    def shared(self) -> int:
+        return len(self.pairs)
 
 
 def _by_key(records: Sequence[Record]) -> dict[_Key, Record]:
@@ -76,4 +80,4 @@ def compare(
         if record.failed and key[:2] not in failed_before and (pairs or key[:2] in tested_before):
             changes.append(Change("broke", None, record))
     changes.sort(key=lambda change: _ORDER.index(change.kind))
-    return Comparison(changes, len(pairs), len(old) - len(pairs), len(unmatched))
+    return Comparison(changes, pairs, len(old) - len(pairs), len(unmatched))

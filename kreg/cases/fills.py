@@ -1,5 +1,6 @@
 """Seeded data for a problem's inputs."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -98,10 +99,22 @@ def random_inputs(registry: Registry, problem: Problem, fill: str = "normal", se
         name: floats(rng, tensor.size, tensor.dtype) if DTYPES[tensor.dtype].is_float else _integers(rng, tensor, fill)
         for name, tensor in problem.inputs.items()
     }
-    arrays = finish_inputs(registry, problem, values)
+    arrays = finish_inputs(registry, problem, _within_half(registry, problem, values))
     if fill in SPECIAL_FILLS:
         _sprinkle(registry, problem, arrays, SPECIAL_FILLS[fill], rng)
     return arrays
+
+
+def _within_half(registry: Registry, problem: Problem, values: Arrays) -> Arrays:
+    """Scales a sum's first operand by a power of two, so that a sum that is kept in half cannot overflow."""
+    op = registry.op_of(problem)
+    floats = [name for name, tensor in problem.inputs.items() if DTYPES[tensor.dtype].is_float and tensor.size]
+    if problem.arithmetic == "float" or not floats:
+        return values
+    operands = floats[: 2 if op.table.error.products else 1]
+    total = op.terms(registry.scope(problem)) * math.prod(float(np.abs(values[name]).mean()) for name in operands)
+    excess = math.ceil(math.log2(max(4 * total / DTYPES["float16"].largest, 1)))
+    return values | {floats[0]: values[floats[0]] / 2**excess}
 
 
 def _sprinkle(registry: Registry, problem: Problem, arrays: Arrays, specials: Sequence[float], rng: Generator) -> None:

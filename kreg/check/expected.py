@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kreg.cases.references import can_compute, hook_scope, name_outputs, reference, widen
+from kreg.check.sensitivity import Margin, half_margin, is_undescribed, measured_margins
 from kreg.check.workload import Expected, Noise, Tolerance, Workload
 from kreg.core.case import Array, Arrays, Case
 from kreg.core.dtypes import DTYPES
@@ -37,6 +38,10 @@ class _Bound:
     value: Array
     error: Array | None
     magnitude: Array
+    usual: Array | None = None  # what a Margin adds to the errors' root mean square
+
+    def widened(self, margin: Margin) -> "_Bound":
+        return self if self.error is None else replace(self, error=self.error + margin.worst, usual=margin.usual)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class _Model:
     ulps: float
     reduced: float  # the relative error that the problem's precision allows; 0 for fp32
     growth: float  # the allowance as a share of the magnitude
+    in_half: bool = False
 
     @staticmethod
     def of(registry: Registry, problem: Problem) -> "_Model":
@@ -54,10 +60,13 @@ class _Model:
         stored = max((DTYPES[tensor.dtype].roundoff for tensor in problem.outputs.values()), default=0.0)
         reduced = max(products, 2 * stored if stored > ROUNDOFF else 0.0)
         # Roundings that fall either way grow with the root of their number.
-        return _Model(terms, ulps, reduced, ROUNDOFF * (ulps + math.sqrt(terms - 1)) + products)
+        growth = ROUNDOFF * (ulps + math.sqrt(terms - 1)) + products
+        return _Model(terms, ulps, reduced, growth, problem.arithmetic != "float")
 
     @property
     def max_factor(self) -> float:
+        if self.in_half:
+            return REDUCED_FACTOR
         ceiling = REDUCED_FACTOR * self.reduced or CEILING
         return max(ceiling / self.growth, 1.0) if self.growth else 1.0
 
@@ -94,11 +103,18 @@ def _expect(registry: Registry, case: Case, inputs: Arrays) -> dict[str, Expecte
         values = name_outputs(op, problem, op.group(given()), f"the saved outputs of {case.name}")
     else:
         values = reference(registry, problem, inputs)
-    bounds = _bounds(registry, problem, inputs, values, computable=bool(op.ref) or not given)
+    computable = bool(op.ref) or not given
+    bounds = _bounds(registry, problem, inputs, values, computable)
+    margins = _margins(registry, problem, inputs, bounds, computable)
+    bounds |= {name: bounds[name].widened(margin) for name, margin in margins.items()}
     norm = model.growth * _largest_sum(registry, problem, inputs, model)
     if problem.epilogue and not given:
         ((name, start),) = bounds.items()
         bounds = {name: _through_epilogue(registry, problem, inputs, start, model)}
+        if start.usual is not None:
+            # The magnitude stays that of the float32 model, since the margin has a usual size of its own.
+            usual = _through_epilogue(registry, problem, inputs, replace(start, error=start.usual), model).error
+            bounds[name] = replace(bounds[name], magnitude=np.abs(bounds[name].value), usual=usual)
         norm *= max(_peak(bounds[name].error) / (_peak(start.error) or math.inf), 1.0)
     exact = not (model.growth or problem.epilogue or given)
     floats = [array for name, array in inputs.items() if DTYPES[problem.inputs[name].dtype].is_float]
@@ -144,6 +160,21 @@ def _bounds(
         error *= model.growth
         bounds[name] = _Bound(value, error, magnitude)
     return bounds
+
+
+def _margins(
+    registry: Registry, problem: Problem, inputs: Arrays, bounds: dict[str, _Bound], computable: bool
+) -> dict[str, Margin]:
+    model = _Model.of(registry, problem)
+    if model.in_half:
+        operand = max(map(_peak, _factors(registry, problem, inputs)), default=1.0)
+        return {
+            name: half_margin(problem.arithmetic, model.terms, model.ulps, bound.value, bound.magnitude, operand)
+            for name, bound in bounds.items()
+        }
+    if computable and is_undescribed(registry.op_of(problem)):
+        return measured_margins(registry, problem, inputs, {name: bound.value for name, bound in bounds.items()})
+    return {}
 
 
 def _magnitudes(registry: Registry, problem: Problem, inputs: Arrays, values: Arrays, computable: bool) -> Arrays:
@@ -223,6 +254,7 @@ def _noise(bound: _Bound, model: _Model, typical_sum: float) -> Noise | None:
     spread = min(model.ulps + root / 5, max(1500 / root, 1.0))
     coherence = np.fmin(value / magnitude, 1.0)
     rounding = _rms(ROUNDOFF * spread * magnitude + model.drift * value * coherence)
+    rounding += 0.0 if bound.usual is None else _rms(_sample(bound.usual))
     scale = max(size, random_sum / 8)
     share, max_factor = (model.reduced, REDUCED_FACTOR) if model.reduced else (NOISE_CEILING, 1)
     solid = magnitude <= 128 * value

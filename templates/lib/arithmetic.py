@@ -1,0 +1,53 @@
+"""The type that a kernel computes in. docs/arithmetic.md shows how a template uses it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kreg.codegen.ctext import vector
+from kreg.core.device import Device
+from kreg.core.dtypes import MIXED_TERMS
+from kreg.core.problem import Problem
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    ctype: str = "float"  # of products, and of the sums that they go into
+    mixed: bool = False  # those sums must be carried into float ones
+    carry: int = MIXED_TERMS  # after at most this many terms
+
+    @staticmethod
+    def of(problem: Problem, device: Device) -> "Arithmetic":
+        """The fastest that the problem allows and the device has."""
+        if problem.arithmetic == "float" or not device.half:
+            return Arithmetic()
+        return Arithmetic("half", problem.arithmetic == "mixed")
+
+    @property
+    def half(self) -> bool:
+        return self.ctype == "half"
+
+    @property
+    def pragma(self) -> str:
+        return "#pragma OPENCL EXTENSION cl_khr_fp16 : enable" if self.half else ""
+
+    def load(self, tensor: Any, index: object, width: int = 1, aligned: bool = False) -> str:
+        """As the accessor's `load`, for a tensor in a buffer, but of this type."""
+        if not (self.half and tensor.dtype == "float16"):
+            return self.narrow(tensor.load(index, width, aligned), width)
+        place = f"{tensor.ptr} + ({index})"
+        if width == 1:
+            return f"{tensor.ptr}[{index}]"
+        return f"(*(__global const half{width} *)({place}))" if aligned else f"vload{width}(0, {place})"
+
+    def narrow(self, value: str, width: int = 1) -> str:
+        """A float expression, as this type."""
+        return self._converted(value, "half", width)
+
+    def widen(self, value: str, width: int = 1) -> str:
+        """An expression of this type, as float: what `store` takes."""
+        return self._converted(value, "float", width)
+
+    def _converted(self, value: str, ctype: str, width: int) -> str:
+        if not self.half:
+            return value
+        return f"convert_{vector(ctype, width)}({value})" if width > 1 else f"({ctype})({value})"

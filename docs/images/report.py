@@ -64,7 +64,7 @@ def photograph(page_file: Path, image: Path) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1400, "height": 900})
         page.goto(page_file.as_uri())
-        cut = page.locator("#history").bounding_box()
+        cut = page.locator("#progress").bounding_box()
         assert cut
         page.screenshot(path=image, full_page=True, clip={"x": 0, "y": 0, "width": 1400, "height": cut["y"] - 1})
 

@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -21,13 +22,13 @@ _DEFAULT_FILE = "kreg-report.html"
 def command(
     run_names: tuple[str, ...], output: Path | None, serve: bool, host: str, port: int, remeasure: bool
 ) -> None:
-    """Write one self-contained HTML report of the recorded runs, or of those named."""
+    """Write one self-contained HTML report of the recorded runs, or of those named, which it compares."""
     store = Records()
 
     def page(refresh: bool = False) -> bytes:
         named = {run.id: run for run in map(store.run, run_names or ["last"])}
         runs = [named[number] for number in sorted(named)] if run_names else store.runs()
-        return render(store, runs, partial(limits_if_here, refresh=refresh))
+        return render(store, runs, partial(limits_if_here, refresh=refresh), list(pairwise(named.values())))
 
     first = page(remeasure)
     if output or not serve:

@@ -18,25 +18,25 @@ _ROUNDS = 4096
 
 
 @dataclass(frozen=True)
-class Limits:
+class Roofs:
     gflops: float  # fp32, counting a multiply-add as two
     gbps: float  # of a copy, counting bytes read and bytes written
     measured: float | None = None  # when, in seconds since 1970; the first release did not keep it
 
 
-def stored_limits(device: Device) -> Limits | None:
+def stored_limits(device: Device) -> Roofs | None:
     query = "SELECT gflops, gbps, measured FROM limits WHERE device = ? AND driver = ?"
     rows = Database().read(query, device.key, device.driver)
-    return Limits(*rows[0]) if rows and all(isinstance(value, float) for value in rows[0][:2]) else None
+    return Roofs(*rows[0]) if rows and all(isinstance(value, float) for value in rows[0][:2]) else None
 
 
-def device_limits(device: Device, refresh: bool = False) -> Limits:
+def device_limits(device: Device, refresh: bool = False) -> Roofs:
     """Measured once for each device and driver, in a child process. The device should be idle."""
     if not refresh and (limits := stored_limits(device)):
         return limits
     child = Child()
     try:
-        measured: Limits = child.call(_measure, device, limit=180)
+        measured: Roofs = child.call(_measure, device, limit=180)
     except RuntimeError as error:
         raise KregError(f"the limits of {device} could not be measured: {str(error).splitlines()[-1]}") from None
     finally:
@@ -45,12 +45,12 @@ def device_limits(device: Device, refresh: bool = False) -> Limits:
     return measured
 
 
-def _measure(device: Device) -> Limits:
+def _measure(device: Device) -> Roofs:
     session = Session.open(device)
     # Processors differ in how many independent chains fill their pipelines, and in how many fit their registers.
     rates = [flops / _best_us(session, plan) for plan, flops in (_multiply_adds(device, n) for n in (12, 24))]
     plan, moved = _copy(device)
-    return Limits(max(rates) / 1e3, moved / _best_us(session, plan) / 1e3, time.time())
+    return Roofs(max(rates) / 1e3, moved / _best_us(session, plan) / 1e3, time.time())
 
 
 def _best_us(session: Session, plan: Plan) -> float:

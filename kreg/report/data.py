@@ -4,7 +4,7 @@ import base64
 import gzip
 import logging
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +13,9 @@ import msgspec
 from kreg import __version__
 from kreg.core.device import Device
 from kreg.core.plan import Plan, Scalar
-from kreg.records.limits import Limits
+from kreg.records.compare import compare
+from kreg.records.limits import Roofs
+from kreg.report.standing import standing
 from kreg.store.records import Record, Records, Run
 
 MAX_RESULTS = 300_000  # older runs are listed without their results
@@ -23,50 +25,60 @@ _NUMBERS = ("run", "number", "count", "used", "us", "default_us", "flops", "nbyt
 log = logging.getLogger("kreg")
 
 
-def current_verdicts(runs: Sequence[tuple[Run, list[Record]]]) -> set[str]:
-    """The ids of the tests that stand: each kernel's latest run on a device, and later reruns of single cases."""
-    standing: dict[tuple[Any, ...], dict[str, list[str]]] = {}
-    for run, records in runs:
-        found: dict[tuple[Any, ...], dict[str, list[str]]] = {}
-        for record in (record for record in records if record.kind == "test"):
-            kernel = (run.device.key, record.op, record.kernel, run.options.get("precision"))
-            found.setdefault(kernel, {}).setdefault(record.case, []).append(record.id)
-        partial = run.exit is None or run.options.get("keyword") or run.options.get("draw")
-        for kernel, cases in found.items():
-            standing[kernel] = standing.get(kernel, {}) | cases if partial else cases
-    return {result for cases in standing.values() for results in cases.values() for result in results}
-
-
 def gather(
-    store: Records, runs: Sequence[Run], limits_of: Callable[[Device], Limits | None]
+    store: Records,
+    runs: Sequence[Run],
+    limits_of: Callable[[Device], Roofs | None],
+    compared: Sequence[tuple[Run, Run]] = (),
 ) -> tuple[dict[str, Any], list[str]]:
     """The page's data, and the chunks of its sources."""
     loaded = _load(store, runs)
     records = [record for _, found in loaded for record in found]
     devices = {run.device.key: run.device for run in runs}
-    timed = {run.device.key for run, found in loaded if any(record.us and record.nbytes for record in found)}
-    limits = {key: limits_of(devices[key]) for key in timed}
+    timed = {run.device for run, found in loaded if any(record.us and record.nbytes for record in found)}
+    limits = {device: limits_of(device) for device in timed}
     plans = {key: index for index, key in enumerate(dict.fromkeys(record.plan for record in records if record.plan))}
-    standing, tallies = current_verdicts(loaded), store.tallies()
+    verdicts, tallies = standing(store, loaded), store.tallies()
     texts = {name: [getattr(record, name) for record in records] for name in _TEXTS}
     texts["config"] = [" ".join(f"{k}={v}" for k, v in (record.config or {}).items()) for record in records]
+    texts["fate"] = [verdicts.failures.get(record.id, "") for record in records]
     numbers = {name: [_rounded(getattr(record, name)) for record in records] for name in _NUMBERS}
     numbers["plan"] = [plans.get(record.plan) for record in records]
-    numbers["current"] = [int(record.id in standing) for record in records]
+    numbers["standingPass"] = [int(record.id in verdicts.passes) for record in records]
+    by_run, places = {run.id: found for run, found in loaded}, {record.id: at for at, record in enumerate(records)}
     data = {
         "version": __version__,
-        "devices": [
-            {"name": device.name, "platform": device.platform, "driver": device.driver, "limits": limits.get(key)}
-            for key, device in devices.items()
+        "devices": [{"name": d.name, "platform": d.platform, "units": d.compute_units} for d in devices.values()],
+        "runs": [
+            _run(run, tallies[run.id])
+            | {"device": list(devices).index(run.device.key), "roofs": limits.get(run.device)}
+            for run in runs
         ],
-        "runs": [_run(run, list(devices).index(run.device.key), tallies[run.id]) for run in runs],
+        "failedRuns": verdicts.failed_runs,
+        "comparisons": [_comparison(a, b, by_run, places) for a, b in compared],
         "texts": {name: _interned(values) for name, values in texts.items()},
         "numbers": numbers,
         "errorMaps": {record.id: asdict(record.error_map) for record in records if record.error_map},
+        "counters": {record.id: counters for record in records if (counters := getattr(record, "counters", None))},
         "chunkSize": PLANS_IN_A_CHUNK,
     }
     keys = list(plans)
     return data, [_chunk(store, keys[at : at + PLANS_IN_A_CHUNK]) for at in range(0, len(keys), PLANS_IN_A_CHUNK)]
+
+
+def _comparison(a: Run, b: Run, records: Mapping[int, list[Record]], places: Mapping[str, int]) -> dict[str, Any]:
+    """What `kreg compare` lists, then the timings that stayed within the noise. Results go by their places."""
+    found = compare(records.get(a.id, []), records.get(b.id, []), a.device == b.device)
+    rows = {
+        change.after.id: {"before": change.before and places[change.before.id], "after": places[change.after.id]}
+        | {"change": change.kind, "regression": change.regression, "noise": change.noise}
+        for change in found.changes
+    }
+    for before, after in found.pairs:
+        if before.us and after.us:
+            rows.setdefault(after.id, {"before": places[before.id], "after": places[after.id]})
+    counts = {"shared": found.shared, "onlyBefore": found.only_before, "onlyAfter": found.only_after}
+    return {"before": a.id, "after": b.id, "rows": list(rows.values()), **counts}
 
 
 def _load(store: Records, runs: Sequence[Run]) -> list[tuple[Run, list[Record]]]:
@@ -88,10 +100,15 @@ def _interned(values: Sequence[str]) -> dict[str, Any]:
     return {"values": list(places), "indices": [places[value] for value in values]}
 
 
-def _run(run: Run, device: int, counts: dict[str, int]) -> dict[str, Any]:
+def _run(run: Run, counts: dict[str, int]) -> dict[str, Any]:
     about = {key: getattr(run, key) for key in ("id", "name", "command", "started", "seconds", "exit", "host")}
     typed = shlex.join(["kreg", run.command, *run.arguments])
-    return about | {"typed": typed, "device": device, "driver": run.device.driver, "counts": dict(counts)}
+    return about | {
+        "typed": typed,
+        "driver": run.device.driver,
+        "precision": run.options.get("precision"),
+        "counts": dict(counts),
+    }
 
 
 def _chunk(store: Records, keys: Sequence[str]) -> str:

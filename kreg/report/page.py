@@ -11,19 +11,31 @@ import msgspec
 
 from kreg.core.device import Device
 from kreg.core.errors import KregError
-from kreg.records.limits import Limits, device_limits, stored_limits
+from kreg.records.limits import Roofs, device_limits, stored_limits
 from kreg.report.data import gather
 from kreg.runtime.devices import list_devices
 from kreg.store.records import Records, Run
 
 _ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = ("dom", "data", "table", "charts", "detail", "verdicts", "speed", "tuning", "history", "main")
+_SCRIPTS = (
+    "dom",
+    "data",
+    "table",
+    "charts",
+    "detail",
+    "verdicts",
+    "comparison",
+    "profile",
+    "tuning",
+    "history",
+    "main",
+)
 log = logging.getLogger("kreg")
 
 
-def limits_if_here(device: Device, refresh: bool = False) -> Limits | None:
+def limits_if_here(device: Device, refresh: bool = False) -> Roofs | None:
     """A device of this machine is measured once. Another machine's has limits only if they were stored."""
-    if (limits := stored_limits(device)) and not refresh:
+    if (limits := stored_limits(device)) and limits.measured and not refresh:
         return limits
     if device not in list_devices():
         return limits
@@ -35,8 +47,14 @@ def limits_if_here(device: Device, refresh: bool = False) -> Limits | None:
         return None
 
 
-def render(store: Records, runs: Sequence[Run], limits_of: Callable[[Device], Limits | None] = limits_if_here) -> bytes:
-    data, chunks = gather(store, runs, limits_of)
+def render(
+    store: Records,
+    runs: Sequence[Run],
+    limits_of: Callable[[Device], Roofs | None] = limits_if_here,
+    compared: Sequence[tuple[Run, Run]] = (),
+) -> bytes:
+    """`runs` are oldest first. Each pair in `compared` is a run before a change, and one after it."""
+    data, chunks = gather(store, runs, limits_of, compared)
     script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     page = Template(_asset("report.html")).substitute(
         style=_asset("report.css"),

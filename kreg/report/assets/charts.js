@@ -1,18 +1,17 @@
 // Scatter plots, bars and heat maps, as SVG and plain elements.
 
-const PLOT = { width: 680, height: 300, left: 62, right: 14, top: 12, bottom: 38 };
+const PLOT = { height: 300, left: 70, right: 16, top: 12, bottom: 40 };
+const TICK_GAP = 40; // pixels between the labels across
 const SERIES = 6;
 const MOST_DOTS = 1500; // beyond this, dots that would overlap are drawn once
 
-/** Gives the names that are commonest `among` a colour each; the rest share the last one. */
-function palette(names, among = names) {
-  const ranked = [...groupBy(among, (name) => name)].sort((a, b) => b[1].length - a[1].length).map(([name]) => name);
+/** Gives the commonest names a colour each; the rest share the last one. */
+function palette(names) {
+  const ranked = [...groupBy(names, (name) => name)].sort((a, b) => b[1].length - a[1].length).map(([name]) => name);
   const own = ranked.length > SERIES ? ranked.slice(0, SERIES - 1) : ranked;
   const colour = (name) => `var(--series-${own.includes(name) ? own.indexOf(name) : SERIES - 1})`;
   const entry = (name) => html("span", {}, html("i", { style: `background: ${colour(name)}` }), name ?? "others");
-  const used = own.filter((name) => names.includes(name));
-  const others = names.some((name) => !own.includes(name));
-  return { colour, legend: html("div", { class: "legend" }, used.map(entry), others && entry(null)) };
+  return { colour, legend: html("div", { class: "legend" }, own.map(entry), ranked.length > own.length && entry(null)) };
 }
 
 const extent = (values) => [least(values, (value) => value), least(values, (value) => -value)];
@@ -39,49 +38,49 @@ function countScale(values, from, to) {
 }
 
 /** A point is {x, y, series, result}. An axis is {scale, title, show, also?}. `overlay` draws lines on the scales. */
-function scatter(points, across, up, overlay = () => [], among = undefined) {
-  const { width, height, left, right, top, bottom } = PLOT;
+function scatter(points, across, up, overlay, colours = palette(points.map((point) => point.series))) {
+  // It is drawn at the size at which it is shown, so that its text stays legible on a phone.
+  const frame = html("div", { class: "frame", style: `height: ${PLOT.height}px` });
+  const draw = (width) => width && frame.replaceChildren(plot(points, across, up, overlay, colours.colour, width));
+  new ResizeObserver(() => draw(frame.clientWidth)).observe(frame);
+  return [frame, colours.legend];
+}
+
+function plot(points, across, up, overlay, colour, width) {
+  const { height, left, right, top, bottom } = PLOT;
   const x = across.scale(points.map((point) => point.x).concat(across.also ?? []), left, width - right);
   const y = up.scale(points.map((point) => point.y).concat(up.also ?? []), height - bottom, top);
-  const { colour, legend } = palette(points.map((point) => point.series), among);
+  const stride = Math.ceil((x.ticks.length * TICK_GAP) / (width - left - right));
+  const labelled = x.ticks.filter((tick, index) => index % stride === 0);
   const cell = (point) => Math.round(x.at(point.x) / 6) * height + Math.round(y.at(point.y) / 6);
-  const drawn = points.length > MOST_DOTS ? groupsOf(points, cell).map((group) => least(group, (p) => p.y)) : points;
+  const drawn = points.length > MOST_DOTS ? groupsOf(points, cell).map((group) => least(group, (p) => p.y)) : [...points];
+  drawn.sort((a, b) => a.x - b.x); // the order in which the arrow keys visit them
   const dot = ({ result, ...point }) =>
     svg(
       "circle",
-      { cx: x.at(point.x), cy: y.at(point.y), r: drawn.length > 200 ? 2.8 : 4.2, fill: colour(point.series), onclick: () => showDetail(result) },
-      svg("title", {}, `${kernelName(result)} ${result.case}\n${result.config}\n${duration(result.us)}`),
+      { cx: x.at(point.x), cy: y.at(point.y), r: drawn.length > 200 ? 2.8 : 4.6, fill: colour(point.series), role: "button" },
+      svg("title", {}, `${kernelName(result)} ${layerName(result)}\n${result.config}\n${duration(result.us)}`),
     );
-  const chart = svg(
+  return svg(
     "svg",
-    { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${up.title} by ${across.title}` },
+    { class: "chart", width, height, role: "group", "aria-label": `${up.title} by ${across.title}` },
     x.ticks.map((tick) => svg("line", { class: "grid", x1: x.at(tick), x2: x.at(tick), y1: top, y2: height - bottom })),
     y.ticks.map((tick) => svg("line", { class: "grid", x1: left, x2: width - right, y1: y.at(tick), y2: y.at(tick) })),
-    x.ticks.map((tick) => svg("text", { x: x.at(tick), y: height - bottom + 15, "text-anchor": "middle" }, across.show(tick))),
+    labelled.map((tick) => svg("text", { x: x.at(tick), y: height - bottom + 15, "text-anchor": "middle" }, across.show(tick))),
     y.ticks.map((tick) => svg("text", { x: left - 6, y: y.at(tick) + 4, "text-anchor": "end" }, up.show(tick))),
     svg("text", { x: (left + width) / 2, y: height - 5, "text-anchor": "middle" }, across.title),
-    svg("text", { transform: `translate(10 ${(height - bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, up.title),
+    svg("text", { transform: `translate(11 ${(height - bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, up.title),
     overlay(x, y),
-    drawn.map(dot),
+    pickable(drawn.map(dot), (index) => showDetail(drawn[index].result)),
   );
-  return [chart, legend];
 }
 
 const polyline = (x, y, corners) =>
   svg("polyline", { class: "line", points: corners.map(([a, b]) => `${x.at(a)},${y.at(b)}`).join(" ") });
 
-/** A bar is {label, aside, share, text, colour?, result?}; `share` runs from 0 to 1. */
-function bars(items) {
-  const line = ({ label, aside, share, text, colour = "var(--series-0)", result }) =>
-    html(
-      "div",
-      result ? { class: "bar pick", onclick: () => showDetail(result) } : { class: "bar" },
-      html("span", { title: `${label} ${aside}` }, label, html("small", {}, aside)),
-      html("span", {}, html("i", { style: `width: ${share * 100}%; background: ${colour}` })),
-      html("span", { class: "number" }, text),
-    );
-  return html("div", { class: "scroll" }, items.map(line));
-}
+/** A bar with its figure beside it; `share` runs from 0 to 1. */
+const meter = (share, text, colour = "var(--series-0)") =>
+  html("span", { class: "meter" }, html("span", {}, html("i", { style: `width: ${share * 100}%; background: ${colour}` })), text);
 
 function heatMap(result) {
   const map = data.errorMaps[result.id];

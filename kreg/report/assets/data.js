@@ -1,7 +1,11 @@
 // The embedded data, turned from columns into one object for each result.
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const devices = data.devices.map((device, index) => ({ ...device, index, label: `${device.name} (${device.platform})` }));
+const namesakes = (device) => data.devices.filter((other) => other.name === device.name && other.platform === device.platform).length > 1;
+const devices = data.devices.map((device, index) => {
+  const detail = device.platform + (namesakes(device) ? `, ${plural(device.units, "compute unit")}` : "");
+  return { name: device.name, detail, index, label: `${device.name} (${detail})` };
+});
 const runs = new Map(data.runs.map((run) => [run.id, { ...run, device: devices[run.device] }]));
 
 const textColumns = Object.entries(data.texts);
@@ -19,7 +23,16 @@ const problemKey = (result) => `${result.device.index} ${result.op} ${result.cas
 const onDevice = (result) => (devices.length > 1 ? ` on ${result.device.label}` : "");
 const runLabel = (run) => `run ${run.id}${run.name ? ` (${run.name})` : ""}`;
 
-const standingTests = results.filter((result) => result.current);
+/** For a table's filter: "fail" takes in crashes, timeouts and build errors, and a verdict never matches a name. */
+const verdictWords = (resultOf) =>
+  new Map([
+    ...["pass", "skip", "crash", "timeout", "build-error"].map((status) => [status, (row) => resultOf(row).status === status]),
+    ...["fail", "fails", "failed", "failure"].map((word) => [word, (row) => failed(resultOf(row))]),
+  ]);
+
+// Only a failure that no later run has settled has a fate.
+const standingFailures = results.filter((result) => result.fate && result.fate !== "gone");
+const standingResults = [...standingFailures, ...results.filter((result) => result.standingPass)];
 const timedResults = results.filter((result) => result.kind !== "trial" && result.us);
 
 /** Sources stay compressed until one is asked for. */

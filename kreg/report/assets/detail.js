@@ -1,5 +1,11 @@
 // One result in full, and the table of all of them.
 
+const FATES = {
+  unchanged: "The kernel has not changed, and this check has not passed.",
+  edited: "The kernel has been edited, and this check has not been run again.",
+  gone: "The registry no longer has this kernel, or no longer allows it this problem and configuration.",
+};
+
 function showDetail(result) {
   const dialog = document.getElementById("detail");
   const run = runs.get(result.run);
@@ -10,12 +16,15 @@ function showDetail(result) {
     ["Run", `${runLabel(run)}: ${run.typed}`],
     ["Time", duration(result.us)],
     ["Untuned", duration(result.default_us)],
+    ["Share of roof", result.us && roofShare(result)],
+    ...Object.entries(data.counters[result.id] ?? {}).map(([name, value]) => [name, counted(value)]),
     ["Allowance used", percent(result.used)],
     ["Message", result.message],
+    ["Since then", FATES[result.fate]],
     ["Warning", result.warning],
   ];
   const list = facts.filter(([, text]) => text).flatMap(([name, text]) => [html("dt", {}, name), html("dd", {}, text)]);
-  const close = html("button", { onclick: () => dialog.close() }, "Close");
+  const close = html("button", { autofocus: "", onclick: () => dialog.close() }, "Close");
   const source = html("div");
   dialog.replaceChildren();
   fill(dialog, {}, [
@@ -28,7 +37,7 @@ function showDetail(result) {
   ]);
   if (result.plan != null) {
     sourceOf(result).then((text) =>
-      source.append(html("div", { class: "controls" }, html("h3", {}, "Source"), copyButton(text)), html("pre", {}, text)),
+      source.append(html("div", { class: "controls" }, html("h3", {}, "Source"), copyButton(text)), html("pre", { tabindex: 0 }, text)),
     );
   }
   if (!dialog.open) dialog.showModal();
@@ -37,10 +46,12 @@ function showDetail(result) {
 const resultTable = new Table(
   [
     { title: "Result", value: (result) => result.index, show: (result) => result.id },
+    { title: "Verdict", value: (result) => result.status, show: (result) => badge(result.status) },
     { title: "Kind", value: (result) => result.kind },
     { title: "Kernel", value: kernelName },
     { title: "Case", value: (result) => result.case, class: "mono" },
-    { title: "Verdict", value: (result) => result.status, show: (result) => badge(result.status) },
+    { title: "Layer", value: (result) => result.source, class: "name" },
+    { title: "Run", value: (result) => runs.get(result.run).name ?? String(result.run) },
     { title: "Allowance", value: (result) => result.used, show: (result) => percent(result.used), class: "number" },
     { title: "Time", value: (result) => result.us, show: (result) => duration(result.us), class: "number" },
     { title: "Configuration", value: (result) => result.config, class: "mono" },
@@ -48,8 +59,9 @@ const resultTable = new Table(
   ],
   [...results].reverse(),
   {
-    hint: "Filter, as in: conv2d trial WG=64",
-    text: (r) => `${r.id} ${r.kind} ${kernelName(r)} ${r.case} ${r.origin} ${r.status} ${r.config} ${r.device.label}`,
+    hint: "Filter, as in: conv2d fail WG=64",
+    text: (r) => `${r.id} ${r.kind} ${kernelName(r)} ${r.case} ${r.source} ${r.origin} ${r.config} ${runs.get(r.run).name ?? ""} ${r.device.label}`,
+    keywords: verdictWords((result) => result),
     onPick: showDetail,
   },
 );
@@ -57,4 +69,5 @@ const resultTable = new Table(
 function showResults(rows, label) {
   resultTable.narrow(rows, label);
   document.getElementById("results").scrollIntoView();
+  resultTable.body.firstChild?.focus({ preventScroll: true });
 }

@@ -30,6 +30,30 @@ function chooser(name, items, label, draw) {
   return [html("div", { class: "controls" }, list), view];
 }
 
+const STEPS = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, Home: -Infinity, End: Infinity };
+
+/** Makes `nodes` one stop for the Tab key. Arrows move among them, and a click, Enter or Space calls `pick(index)`. */
+function pickable(nodes, pick) {
+  let stop = 0;
+  function move(index) {
+    nodes[stop].setAttribute("tabindex", -1);
+    stop = Math.min(Math.max(index, 0), nodes.length - 1);
+    nodes[stop].setAttribute("tabindex", 0);
+    nodes[stop].focus();
+  }
+  return nodes.map((node, index) => {
+    function onkeydown(event) {
+      if (event.key in STEPS) move(index + STEPS[event.key]);
+      else if (event.key === "Enter" || event.key === " ") pick(index);
+      else return;
+      // Otherwise the same key press would go on to the button that a dialog has just focused.
+      event.preventDefault();
+    }
+    const onclick = () => (move(index), pick(index));
+    return fill(node, { tabindex: index ? -1 : 0, onkeydown, onclick }, []);
+  });
+}
+
 function copyButton(text) {
   async function copy() {
     try {
@@ -53,7 +77,9 @@ const commandLine = (text) => html("div", { class: "command" }, html("code", {},
 const counted = (number) => number.toLocaleString("en-US");
 const plural = (number, noun) => `${counted(number)} ${noun}${number === 1 ? "" : "s"}`;
 const rounded = (number) => Number(number.toPrecision(3)).toLocaleString("en-US", { maximumSignificantDigits: 3 });
-const percent = (share) => (share == null ? "" : `${Math.round(share * 100)}%`);
+const abbreviated = (number) => number?.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const percent = (share) => (share == null ? "" : share > 0 && share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`);
+const moment = (seconds) => new Date(seconds * 1000).toLocaleString("sv-SE").slice(0, 16);
 
 function duration(us) {
   if (us == null) return "";

@@ -6,7 +6,7 @@ function runVerdict(run) {
 }
 
 function drawRuns() {
-  const started = (run) => new Date(run.started * 1000).toLocaleString("sv-SE").slice(0, 16);
+  const started = (run) => moment(run.started);
   const counts = (run) => Object.entries(run.counts).map(([what, number]) => `${counted(number)} ${what}`).join(", ");
   const columns = [
     { title: "Run", value: (run) => run.id, show: (run) => `${run.id} ${run.name ?? ""}` },
@@ -16,7 +16,7 @@ function drawRuns() {
     { title: "Command", value: (run) => run.typed, class: "mono" },
     { title: "Device", value: (run) => `${run.device.label}${run.host ? ` on ${run.host}` : ""}` },
   ];
-  const text = (run) => `${runLabel(run)} ${started(run)} ${runVerdict(run)} ${run.typed} ${run.device.label} ${run.host ?? ""}`;
+  const text = (run) => `${runLabel(run)} ${started(run)} ${runVerdict(run)} ${counts(run)} ${run.typed} ${run.device.label} ${run.host ?? ""}`;
   const onPick = (run) => showResults(results.filter((result) => result.run === run.id), runLabel(run));
   addTo("history", new Table(columns, [...runs.values()].reverse(), { text, onPick }).element);
 }

@@ -2,16 +2,16 @@
 
 function drawSummary() {
   const tile = (figure, text, tone = "") => html("div", { class: `tile ${tone}` }, html("b", {}, figure), text);
-  const kernels = groupsOf(standingTests.filter((test) => test.status !== "skip"), kernelName);
-  const failing = kernels.filter((tests) => tests.some(failed)).length;
-  const tuned = results.filter((result) => result.kind === "winner" && result.us && result.default_us);
-  const gains = groupsOf(tuned, problemKey).map((group) => Math.log(group.at(-1).default_us / group.at(-1).us));
+  const kernels = groupsOf(standingResults.filter((result) => result.status !== "skip"), kernelName);
+  const passing = kernels.filter((checks) => !checks.some(failed)).length;
+  const failures = standingFailures.length + data.failedRuns.length;
+  const gains = studies.map(speedUp).filter(Boolean);
   addTo(
     "summary",
-    tile(counted(kernels.length - failing), `kernels pass, of ${counted(kernels.length)} tested`, kernels.length > failing ? "good" : ""),
-    tile(counted(standingTests.filter(failed).length), `of ${plural(standingTests.length, "test")} fail`, failing ? "bad" : ""),
-    tile(counted(total(studies, (trials) => trials.length)), `trials on ${plural(studies.length, "problem")}`),
-    tile(gains.length ? `${Math.exp(total(gains, (gain) => gain) / gains.length).toFixed(2)}×` : "–", "mean gain from tuning"),
+    tile(`${counted(passing)} of ${counted(kernels.length)}`, "kernels pass", passing && !failures ? "good" : ""),
+    tile(counted(failures), failures === 1 ? "failure stands" : "failures stand", failures ? "bad" : ""),
+    tile(counted(total(studies, (study) => study.trials.length)), `trials on ${plural(studies.length, "problem")}`),
+    tile(gains.length ? `${Math.exp(total(gains, Math.log) / gains.length).toFixed(2)}x` : "–", "mean speed-up from tuning"),
     tile(counted(runs.size), `${runs.size === 1 ? "run" : "runs"} on ${plural(devices.length, "device")}`),
   );
 }
@@ -19,8 +19,8 @@ function drawSummary() {
 drawSummary();
 drawVerdicts();
 drawFailures();
-drawRoofline();
-drawLayers();
+drawComparisons();
+drawProfile();
 drawTuning();
 drawRuns();
 drawTrend();

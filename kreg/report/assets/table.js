@@ -16,10 +16,11 @@ function sortedBy(rows, value, direction) {
 /**
  * A column is {title, value, show?, class?}: `value` sorts, and `show` makes the cell.
  * The filter keeps rows whose `text` has every word; the word name=value must match whole.
+ * `keywords` maps words to tests of a row, which take the place of searching its text.
  */
 class Table {
-  constructor(columns, rows, { text, onPick, hint = "Filter" }) {
-    Object.assign(this, { columns, rows, text, onPick, scope: rows, order: null, texts: new Map() });
+  constructor(columns, rows, { text, onPick, keywords = new Map(), hint = "Filter" }) {
+    Object.assign(this, { columns, rows, text, onPick, keywords, scope: rows, order: null, texts: new Map() });
     this.input = html("input", { type: "search", placeholder: hint, "aria-label": hint, oninput: () => this.update() });
     this.headers = columns.map((column) =>
       html("th", { class: column.class }, html("button", { onclick: () => this.sort(column) }, column.title)),
@@ -43,8 +44,8 @@ class Table {
     this.arrange();
   }
 
-  sort(column) {
-    this.order = { column, direction: this.order?.column === column ? -this.order.direction : 1 };
+  sort(column, direction = this.order?.column === column ? -this.order.direction : 1) {
+    this.order = { column, direction };
     this.headers.forEach((header) => header.removeAttribute("aria-sort"));
     const word = this.order.direction > 0 ? "ascending" : "descending";
     this.headers[this.columns.indexOf(column)].setAttribute("aria-sort", word);
@@ -64,7 +65,8 @@ class Table {
   update() {
     const typed = this.input.value.toLowerCase().split(/\s+/).filter(Boolean);
     const words = typed.map((word) => (/^\w+=\d+$/.test(word) ? ` ${word} ` : word));
-    this.shown = this.scope.filter((row) => words.every((word) => this.textOf(row).includes(word)));
+    const tests = words.map((word) => this.keywords.get(word) ?? ((row) => this.textOf(row).includes(word)));
+    this.shown = this.scope.filter((row) => tests.every((test) => test(row)));
     this.start = 0;
     this.turn(0);
   }
@@ -73,7 +75,8 @@ class Table {
     this.start += pages * PAGE_ROWS;
     const page = this.shown.slice(this.start, this.start + PAGE_ROWS);
     const [end, size] = [this.start + page.length, this.shown.length];
-    this.body.replaceChildren(...page.map((row) => this.line(row)));
+    const lines = page.map((row) => this.line(row));
+    this.body.replaceChildren(...(this.onPick ? pickable(lines, (index) => this.onPick(page[index])) : lines));
     this.position.textContent = size > PAGE_ROWS ? `${counted(this.start + 1)}–${counted(end)} of ${counted(size)}` : plural(size, "row");
     Object.assign(this.back, { hidden: size <= PAGE_ROWS, disabled: this.start === 0 });
     Object.assign(this.forward, { hidden: size <= PAGE_ROWS, disabled: end === size });
@@ -82,8 +85,6 @@ class Table {
 
   line(row) {
     const cells = this.columns.map((column) => html("td", { class: column.class }, (column.show ?? column.value)(row)));
-    if (!this.onPick) return html("tr", {}, cells);
-    const onkeyup = (event) => event.key === "Enter" && this.onPick(row);
-    return html("tr", { class: "pick", tabindex: 0, onclick: () => this.onPick(row), onkeyup }, cells);
+    return html("tr", { class: this.onPick && "pick" }, cells);
   }
 }

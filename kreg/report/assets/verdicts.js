@@ -11,8 +11,8 @@ function verdictCell(op, tests) {
 }
 
 function drawVerdicts() {
-  if (!standingTests.length) return addTo("verdicts", empty("No tests are recorded. Run kreg test --all."));
-  const rows = [...groupBy(standingTests, (test) => test.op)].map(([op, tests]) => ({
+  if (!standingResults.length) return addTo("verdicts", empty("No tests are recorded. Run kreg test --all."));
+  const rows = [...groupBy(standingResults, (test) => test.op)].map(([op, tests]) => ({
     op,
     kernels: [...new Set(tests.filter((test) => test.status !== "skip").map((test) => test.kernel))],
     failures: tests.filter(failed).length,
@@ -20,17 +20,18 @@ function drawVerdicts() {
   }));
   rows.sort((a, b) => Boolean(b.failures) - Boolean(a.failures) || collator.compare(a.op, b.op));
   const deviceColumn = (device) => ({
-    title: `${device.name}\n${device.platform}`,
+    title: `${device.name}\n${device.detail}`,
     value: (row) => row.byDevice.get(device)?.filter(failed).length,
     show: (row) => verdictCell(row.op, row.byDevice.get(device)),
   });
   const columns = [
     { title: "Op", value: (row) => row.op },
-    { title: "Kernels", value: (row) => row.kernels.length, class: "number" },
     ...devices.filter((device) => rows.some((row) => row.byDevice.has(device))).map(deviceColumn),
+    { title: "Kernels", value: (row) => row.kernels.length, class: "number" },
   ];
-  const text = (row) => `${row.op} ${row.kernels.join(" ")} ${row.failures ? "fail" : "pass"}`;
-  addTo("verdicts", new Table(columns, rows, { text }).element);
+  const keywords = new Map([["fail", (row) => row.failures > 0], ["pass", (row) => !row.failures]]);
+  addTo("verdicts", new Table(columns, rows, { text: (row) => `${row.op} ${row.kernels.join(" ")}`, keywords }).element);
+  if (columns.length > 4) ["verdicts", "failures"].forEach((id) => document.getElementById(id).classList.add("wide"));
 }
 
 /** Of one kernel's failures, the one whose map shows the most: some of it wrong, and some of it right. */
@@ -43,22 +44,31 @@ function mostTelling(failures) {
   return least(failures, (failure) => -contrast(failure));
 }
 
+function failureStory(group) {
+  const failure = mostTelling(group);
+  const story = html(
+    "div",
+    {},
+    badge(failure.status),
+    html("p", { class: "mono" }, `${layerName(failure)} ${failure.config}`),
+    html("p", { class: "scroll" }, failure.message),
+    note(`Found by kreg ${runs.get(failure.run).command}, in ${runLabel(runs.get(failure.run))}. ${FATES[failure.fate] ?? ""}`),
+    commandLine(`kreg replay ${failure.id}`),
+    html("button", { onclick: () => showDetail(failure) }, "Show the source"),
+  );
+  return html("div", { class: "failure" }, heatMap(failure), story);
+}
+
 function drawFailures() {
-  const groups = groupsOf(standingTests.filter(failed), (test) => `${test.device.index} ${kernelName(test)}`);
-  if (!groups.length) return addTo("failures", empty("No test fails."));
+  const groups = groupsOf(standingFailures, (failure) => `${failure.device.index} ${kernelName(failure)}`);
   const label = (group) => `${kernelName(group[0])}: ${plural(group.length, "failure")}${onDevice(group[0])}`;
-  const draw = (group) => {
-    const failure = mostTelling(group);
-    const story = html(
-      "div",
-      {},
-      badge(failure.status),
-      html("p", { class: "mono" }, `${failure.case} ${failure.config}`),
-      html("p", { class: "scroll" }, failure.message),
-      commandLine(`kreg replay ${failure.id}`),
-      html("button", { onclick: () => showDetail(failure) }, "Show the source"),
-    );
-    return html("div", { class: "failure" }, heatMap(failure), story);
-  };
-  addTo("failures", chooser("Failing kernel", groups, label, draw));
+  const failedRuns = data.failedRuns.map((id) => runs.get(id));
+  const gone = results.filter((result) => result.fate === "gone");
+  const showGone = html("button", { onclick: () => showResults(gone, "no longer in the registry") }, "Show");
+  addTo(
+    "failures",
+    groups.length ? chooser("Failing kernel", groups, label, failureStory) : !failedRuns.length && empty("No failure stands."),
+    failedRuns.map((run) => html("p", {}, badge("fail"), ` ${runLabel(run)} failed without recording where: ${run.typed}`)),
+    gone.length > 0 && html("p", { class: "note" }, `Not counted: ${plural(gone.length, "failure")} of kernels or configurations that the registry no longer has. `, showGone),
+  );
 }

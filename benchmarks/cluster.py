@@ -27,7 +27,7 @@ from typing import Any
 from kreg.check.verify import Job
 from kreg.cluster.access import Access, prepare_dask
 from kreg.cluster.service import offering
-from kreg.cluster.station import Station
+from kreg.cluster.worker import DeviceWorker
 from kreg.core.device import Device
 from kreg.core.trial import Trial
 from kreg.runtime.devices import pick_device
@@ -64,8 +64,8 @@ async def replay(address: str, times: Sequence[float]) -> None:
     device = pick_device()
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(SIMULATED):
-            station = Station([device], 1, lambda *_: Replayer(device, times))
-            worker = await stack.enter_async_context(offering(Access(address), station))
+            device_worker = DeviceWorker([device], 1, lambda *_: Replayer(device, times))
+            worker = await stack.enter_async_context(offering(Access(address), device_worker))
         print("joined", file=sys.stderr, flush=True)
         await worker.finished()
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -12,10 +12,12 @@ from kreg.cases.binaries import binaries_of
 from kreg.check import verify
 from kreg.check.verify import CannotSave, Job
 from kreg.core.device import Device
-from kreg.core.errors import BuildError, KregError
+from kreg.core.errors import BuildError, KregError, UnusablePlan
+from kreg.core.files import state_dir
 from kreg.core.process import Child, Died, TimedOut
 from kreg.core.trial import Trial
-from kreg.runtime.executable import DoesNotFit
+from kreg.runtime.executable import BreaksTarget, require_fit
+from kreg.runtime.turns import Turns
 
 DEFAULT_TIMEOUT = 10.0
 _BUILD_LIMIT = 300.0  # seconds; only a stuck compiler takes this long
@@ -48,49 +50,9 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-class Turns(Protocol):
-    def shared(self) -> contextlib.AbstractContextManager[None]: ...
-
-    def alone(self) -> contextlib.AbstractContextManager[None]: ...
-
-
-class _Turns:
-    """Many may share the device, or one may have it alone. Those waiting to be alone go first."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._sharing = self._waiting = 0
-        self._alone = threading.Lock()
-
-    @contextlib.contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting)
-            self._sharing += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._sharing -= 1
-                self._changed.notify_all()
-
-    @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        with self._changed:
-            self._waiting += 1
-            self._changed.wait_for(lambda: not self._sharing)
-        try:
-            with self._alone:
-                yield
-        finally:
-            with self._changed:
-                self._waiting -= 1
-                self._changed.notify_all()
-
-
 def default_slots(device: Device) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, 16, device.global_memory >> 30))
+    return max(1, min(cores, 16, device.hardware.global_memory >> 30))
 
 
 class LocalRunner:
@@ -98,7 +60,7 @@ class LocalRunner:
         self, device: Device, timeout: float = DEFAULT_TIMEOUT, slots: int | None = None, turns: Turns | None = None
     ) -> None:
         self.device, self.timeout, self.slots = device, timeout, slots or default_slots(device)
-        self._turns = turns or _Turns()
+        self._turns = turns or Turns(device, among=str(state_dir()))
         self._wrapper: Sequence[str] = ()  # a command that workers run under
         self._built: WeakKeyDictionary[Child, object] = WeakKeyDictionary()  # what each worker built last
         self._lock = threading.Lock()
@@ -141,15 +103,18 @@ class LocalRunner:
 
     def _host_work(self) -> contextlib.AbstractContextManager[None]:
         # Compiling disturbs timings only where the device is the host's own processor.
-        return self._turns.shared() if self.device.kind == "cpu" else contextlib.nullcontext()
+        return self._turns.shared() if self.device.hardware.kind == "cpu" else contextlib.nullcontext()
 
     def _verify(self, worker: Child, job: Job, keep_binary: bool) -> Trial:
+        require_fit(job.plan, self.device)
         compiled, binaries = 0, binaries_of(job.plan)
         if self._built.pop(worker, None) != binaries:
             with self._host_work():
                 try:
                     compiled = worker.call(verify.build, job.plan, limit=_BUILD_LIMIT)
                 except (Died, TimedOut) as error:
+                    if isinstance(error, Died) and error.from_outside:
+                        raise
                     raise BuildError(f"the compiler failed: {error}") from None
         self._built[worker] = binaries
         with self._turns.shared():
@@ -160,14 +125,15 @@ class LocalRunner:
         worker = self._take()
         try:
             trials = steps(worker)
-        except BuildError as error:
-            trials = [Trial("build-error", f"build error: {error}")]
-        except DoesNotFit as error:
-            trials = [Trial("skip", str(error))]
+        except BreaksTarget as error:
+            trials = [Trial("fail", f"beyond the limits of {self.device.name}: {error}")]
+        except UnusablePlan as error:
+            trials = [Trial.of(error)]
         except TimedOut as error:
             trials = [Trial("timeout", f"timeout: {error}; does it hang?")]
         except Died as error:
-            trials = [Trial("crash", f"crash: {error}{_HINT if 'SIGSEGV' in str(error) else ''}")]
+            hint = _HINT if error.signal == "SIGSEGV" else ""
+            trials = [Trial("crash", f"crash: {error}{hint}", cause="killed" if error.from_outside else "")]
         except RuntimeError as error:
             trials = [Trial("crash", f"crash: {str(error).strip().splitlines()[-1]}")]
         except CannotSave:

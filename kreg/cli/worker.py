@@ -24,7 +24,7 @@ def command(
     insecure: bool,
 ) -> None:
     from kreg.cluster.service import serve
-    from kreg.cluster.station import Station, listed, working_devices
+    from kreg.cluster.worker import DeviceWorker, listed, working_devices
 
     if address == LOCAL:
         raise KregError("`--cluster local` starts its own worker; `kreg worker` takes a scheduler's address")
@@ -36,6 +36,6 @@ def command(
     def on_joined(own: str) -> None:
         click.echo(f"kreg: {own} joined {scheduler}, offering {listed(devices)}", err=True)
 
-    station = Station(devices, slots)
-    asyncio.run(serve(access, station, port, on_joined))
-    click.echo(f"kreg: the scheduler went away, after {station.finished} jobs here", err=True)
+    device_worker = DeviceWorker(devices, slots)
+    asyncio.run(serve(access, device_worker, port, on_joined))
+    click.echo(f"kreg: the scheduler went away, after {device_worker.finished} jobs here", err=True)

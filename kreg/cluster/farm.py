@@ -15,7 +15,7 @@ from typing import Any
 
 from kreg import __version__
 from kreg.cluster.messages import LEASE_SECONDS, Order, Reply
-from kreg.cluster.station import dispatch
+from kreg.cluster.worker import dispatch
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.trial import Trial
@@ -224,7 +224,4 @@ class Farm:
 
 
 def _killed_from_outside(reply: Reply) -> bool:
-    """Kernels die of other signals. These come from someone stopping a machine's processes, or from lack of memory."""
-    return any(
-        trial.status != "pass" and ("SIGKILL" in trial.message or "SIGTERM" in trial.message) for trial in reply.trials
-    )
+    return any(trial.cause == "killed" for trial in reply.trials)

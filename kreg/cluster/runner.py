@@ -19,7 +19,7 @@ from kreg.cluster.access import CONNECT_SECONDS, LOCAL, Access, prepare_dask
 from kreg.cluster.farm import Farm
 from kreg.cluster.messages import LEASE_SECONDS, Order
 from kreg.cluster.service import greet, local_scheduler, offering
-from kreg.cluster.station import Station, listed, matching, working_devices
+from kreg.cluster.worker import DeviceWorker, listed, matching, working_devices
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.shared import Shared
@@ -116,11 +116,11 @@ def cluster_runners(
 ) -> Iterator[list[ClusterRunner]]:
     """One for each matching device model. `patience` is how long a model may be left without a worker."""
     prepare_dask()
-    station = Station(working_devices(device_text)) if access.text == LOCAL else None
+    device_worker = DeviceWorker(working_devices(device_text)) if access.text == LOCAL else None
     loop, stack = _Loop(), contextlib.AsyncExitStack()
     runners: list[ClusterRunner] = []
     try:
-        farm = loop.start(_connect(stack, access, station, patience)).result()
+        farm = loop.start(_connect(stack, access, device_worker, patience)).result()
         offered = loop.start(_await_devices(farm, access, device_text)).result()
         runners = [ClusterRunner(farm, loop, device, timeout, slots) for device, slots in offered.items()]
         yield runners
@@ -132,12 +132,14 @@ def cluster_runners(
         loop.stop()
 
 
-async def _connect(stack: contextlib.AsyncExitStack, access: Access, station: Station | None, patience: float) -> Farm:
+async def _connect(
+    stack: contextlib.AsyncExitStack, access: Access, device_worker: DeviceWorker | None, patience: float
+) -> Farm:
     from distributed import Client
 
-    if station:
+    if device_worker:
         access = await stack.enter_async_context(local_scheduler())
-        await stack.enter_async_context(offering(access, station))
+        await stack.enter_async_context(offering(access, device_worker))
     await greet(access, "client")
     security = access.security("client")
     client = Client(access.address(), security=security, asynchronous=True, set_as_default=False, timeout=LEASE_SECONDS)

@@ -1,4 +1,4 @@
-"""Starts Dask's servers: a worker that offers a station, and the scheduler of `--cluster local`."""
+"""Starts Dask's servers: a worker that offers a device_worker, and the scheduler of `--cluster local`."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kreg.cluster.access import CONNECT_SECONDS, LOOPBACK, Access, is_loopback
-from kreg.cluster.station import Station
+from kreg.cluster.worker import DeviceWorker
 from kreg.core.errors import KregError
 
 _NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
@@ -34,7 +34,7 @@ async def greet(access: Access, role: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def offering(access: Access, station: Station, port: int | None = None) -> AsyncIterator[Any]:
+async def offering(access: Access, device_worker: DeviceWorker, port: int | None = None) -> AsyncIterator[Any]:
     """A Dask worker that has joined the scheduler. It listens only on the interface that leads there."""
     from distributed import Worker
 
@@ -50,7 +50,7 @@ async def offering(access: Access, station: Station, port: int | None = None) ->
         death_timeout=4 * CONNECT_SECONDS,
         **_NO_DASHBOARD,
     )
-    worker.kreg_station = station
+    worker.kreg_worker = device_worker
     try:
         await worker.start()
     except (OSError, RuntimeError) as error:
@@ -58,7 +58,7 @@ async def offering(access: Access, station: Station, port: int | None = None) ->
     try:
         yield worker
     finally:
-        station.close()
+        device_worker.close()
         await worker.close()
 
 
@@ -72,9 +72,11 @@ async def local_scheduler() -> AsyncIterator[Access]:
         yield Access(scheduler.address)
 
 
-async def serve(access: Access, station: Station, port: int | None, on_joined: Callable[[str], None]) -> None:
+async def serve(
+    access: Access, device_worker: DeviceWorker, port: int | None, on_joined: Callable[[str], None]
+) -> None:
     """Works until the scheduler goes away."""
     await greet(access, "worker")
-    async with offering(access, station, port) as worker:
+    async with offering(access, device_worker, port) as worker:
         on_joined(worker.address)
         await worker.finished()

@@ -26,7 +26,23 @@ _LOOK_SECONDS = 0.05  # between a parent's looks at its child's clock
 
 
 class Died(KregError):
-    """The child ended without answering."""
+    """The child ended without answering. `signal` is the name of the one that ended it, if any did."""
+
+    def __init__(self, message: str, signal: str = "") -> None:
+        super().__init__(message)
+        self.signal = signal
+
+    @staticmethod
+    def of(signal: str, status: int, output: str) -> "Died":
+        ending = f"was killed by {signal}" if signal else f"exited with status {status}"
+        # LLVM asks for a bug report whatever crashed.
+        lines = [line for line in output.strip().splitlines() if "submit a bug report" not in line]
+        return Died("\n".join([f"the process {ending}", *lines[-4:]]), signal)
+
+    @property
+    def from_outside(self) -> bool:
+        """Kernels die of other signals. These come from someone stopping processes, or from lack of memory."""
+        return self.signal in ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT")
 
 
 class TimedOut(KregError):
@@ -102,7 +118,7 @@ class Child:
                     raise TimedOut(overrun)
             kind, value = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise Died(self._last_words()) from None
+            raise self._death() from None
         if kind == "error":
             raise value
         result: T = value
@@ -114,15 +130,12 @@ class Child:
         self._log_read = os.fstat(self._log.fileno()).st_size
         return data.decode(errors="replace")
 
-    def _last_words(self) -> str:
+    def _death(self) -> Died:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self.kill()
         code = self._process.returncode
-        ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        # LLVM asks for a bug report whatever crashed.
-        lines = [line for line in self.output().strip().splitlines() if "submit a bug report" not in line]
-        return "\n".join([f"the process {ending}", *lines[-4:]])
+        return Died.of(signal.Signals(-code).name if code < 0 else "", code, self.output())
 
     def kill(self) -> None:
         if self._process.returncode is None:

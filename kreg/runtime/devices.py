@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 
 from kreg.core.device import Device
 from kreg.core.digest import digest
@@ -73,7 +74,13 @@ def fault(device: Device) -> str | None:
 
 def refusal_to_build(device: Device, plan: Plan, family: str) -> str | None:
     """Why the driver will not build the plan. One plan that builds speaks for its whole `family`."""
-    return _failure(digest("builds", device, family), _build, device, plan) if device in handles() else None
+    return _failure(digest("builds", device, family), _build, device, plan) if device.hardware in handles() else None
+
+
+def standing_in_for(target: Device, text: str | None = None) -> Device:
+    """The target, with the device that `text` picks to run its kernels."""
+    hardware = pick_device(text)
+    return replace(target, stand_in=hardware, alignment=max(target.alignment, hardware.alignment))
 
 
 def pick_device(text: str | None = None) -> Device:

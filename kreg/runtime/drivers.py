@@ -1,25 +1,34 @@
 """Loads pyopencl with every driver visible, and describes the devices."""
 
 import contextlib
+import ctypes
 import importlib.metadata
 import os
 import platform
-import re
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from kreg.core.device import Device
+from kreg.runtime.description import answers_from, device_from
 
 
-def _register_drivers() -> None:
-    """Must run before the ICD loader first looks for drivers."""
-    # Intel's wheel ships an .icd file with a path from its build machine, so the library is named directly.
+def _add_intel_runtime() -> None:
+    """Its wheel ships an .icd file with a path from its build machine, so the library is named directly."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         files = importlib.metadata.files("intel-opencl-rt") or []
         listed = [entry for entry in os.environ.get("OCL_ICD_FILENAMES", "").split(":") if entry]
         found = [os.path.normpath(file.locate()) for file in files if file.name == "libintelocl.so"]
         os.environ["OCL_ICD_FILENAMES"] = ":".join(dict.fromkeys([*listed, *found[:1]]))
+
+
+def _register_drivers() -> None:
+    """Must run before the ICD loader first looks for drivers."""
+    # The loader finds nothing if OCL_ICD_VENDORS names one driver and OCL_ICD_FILENAMES names others.
+    if os.environ.get("OCL_ICD_VENDORS", "").endswith((".icd", ".so")):
+        os.environ.pop("OCL_ICD_FILENAMES", None)
+    else:
+        _add_intel_runtime()
     # kreg keeps its own checksummed cache, and pyopencl's needs a writable home folder.
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
 
@@ -33,8 +42,8 @@ from pyopencl import invoker  # noqa: E402
 if _generate := getattr(invoker, "_generate_enqueue_and_set_args_module", None):
     invoker._generate_enqueue_and_set_args_module = lru_cache(maxsize=1024)(_generate)
 
-_VENDORS = {"nvidia": "nvidia", "advanced micro": "amd", "amd": "amd", "intel": "intel", "qualcomm": "qualcomm"}
-_VENDORS |= {"apple": "apple", "arm": "arm"}
+# OpenCL's own functions, looked up through pyopencl's module to get the ICD loader that it was linked against.
+opencl = ctypes.CDLL(cl._cl.__file__)
 
 
 @cache
@@ -45,39 +54,29 @@ def _host_flags() -> frozenset[str]:
 
 
 def _host_arch() -> str:
-    if platform.machine().lower() in ("aarch64", "arm64"):
+    if platform.machine().lower() in ("aarch64", "arm64") or "neon" in _host_flags():
         return "neon"
     return "avx512" if "avx512f" in _host_flags() else "avx2" if "avx2" in _host_flags() else ""
 
 
+def _ask(handle: Any, code: int) -> bytes | None:
+    query, size = partial(opencl.clGetDeviceInfo, ctypes.c_void_p(handle.int_ptr), code), ctypes.c_size_t()
+    if query(ctypes.c_size_t(0), None, ctypes.byref(size)):
+        return None
+    answer = ctypes.create_string_buffer(size.value)
+    return None if size.value and query(size, answer, None) else answer.raw
+
+
+@cache
 def describe(handle: Any) -> Device:
     kind = "gpu" if handle.type & cl.device_type.GPU else "cpu" if handle.type & cl.device_type.CPU else "accelerator"
     if "oclgrind" in handle.platform.name.lower():
         kind = "accelerator"  # it claims every type
-    extensions = tuple(sorted(handle.extensions.split()))
+    answers = answers_from(partial(_ask, handle)) | {"kind": kind, "arch": _host_arch() if kind == "cpu" else ""}
     if kind == "cpu" and "avx512_vnni" in _host_flags():
-        extensions += ("cpu_avx512_vnni",)
-    sm = 0
-    if "cl_nv_device_attribute_query" in extensions and "nvidia" in handle.platform.name.lower():
-        sm = 10 * handle.compute_capability_major_nv + handle.compute_capability_minor_nv
-    arch = f"sm_{sm}" if sm else _host_arch() if kind == "cpu" else ""
-    vendor = handle.vendor.lower()
-    return Device(
-        name=re.sub(r"\s+", " ", handle.name).strip(),
-        platform=handle.platform.name.strip(),
-        driver=f"{handle.driver_version} / {handle.platform.version}".strip(),
-        kind=kind,
-        vendor=next((short for word, short in _VENDORS.items() if word in vendor), vendor),
-        arch=arch,
-        compute_units=handle.max_compute_units,
-        max_work_group=handle.max_work_group_size,
-        local_memory=handle.local_mem_size,
-        global_memory=handle.global_mem_size,
-        max_buffer=handle.max_mem_alloc_size,
-        vector_width={"avx512": 16, "avx2": 8, "neon": 4}.get(arch, max(handle.native_vector_width_float, 1)),
-        sm=sm,
-        extensions=extensions,
-    )
+        answers["extensions"] += " cpu_avx512_vnni"
+    driver = f"{handle.driver_version} / {handle.platform.version}"
+    return device_from(answers | {"name": handle.name, "platform": handle.platform.name, "driver": driver})
 
 
 @cache

@@ -1,22 +1,28 @@
 """A plan bound to buffers. Every way of running a kernel goes through here."""
 
 import math
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from kreg.core.errors import BuildError, KregError, suggestion
-from kreg.core.plan import Launch, Plan, Scalar
-from kreg.core.process import deadline
-from kreg.runtime.drivers import cl
-from kreg.runtime.launches import prepare_launch
-from kreg.runtime.session import Session
+from kreg.core.device import Device
+from kreg.core.errors import DoesNotFit
+from kreg.core.plan import Launch, Plan
+from kreg.runtime.fit import launch_misfit, misfit
+from kreg.runtime.session import Call, Session
 
 
-class DoesNotFit(KregError):
-    """A configuration asks for more than the device has. It is not wrong, only unusable here."""
+class BreaksTarget(DoesNotFit):
+    """Under --target: the plan was made for that device, and breaks one of its limits."""
+
+
+def require_fit(plan: Plan, device: Device) -> None:
+    """Raises DoesNotFit for what can be told before a build."""
+    if device.stand_in and (broken := misfit(plan, device)):
+        raise BreaksTarget(str(broken))
+    if lacking := launch_misfit(plan, device.hardware):
+        raise DoesNotFit(f"the stand-in cannot run it: {lacking}") if device.stand_in else lacking
+    if plan.host and device.hardware.address:
+        raise DoesNotFit("it runs in Python, so it needs a device on this machine")
 
 
 class Executable:
@@ -24,54 +30,64 @@ class Executable:
 
     def __init__(self, session: Session, plan: Plan, buffers: Mapping[str, Any] | None = None) -> None:
         self.session, self.plan = session, plan
+        require_fit(plan, session.device)
         self._programs = session.build(plan)
-        given = buffers or {}
-        self.buffers = {b.name: given[b.name] if b.name in given else session.allocate(b.nbytes) for b in plan.buffers}
-        self._uses: dict[str, list[tuple[Any, int]]] = {name: [] for name in self.buffers}
-        launches = [(launch.once, (self._kernel(launch), launch.items, launch.local)) for launch in plan.launches]
-        self._packing = [call for once, call in launches if once]
-        self.calls = [call for once, call in launches if not once]
-        self._launches = [prepare_launch(session.queue, *call) for call in self.calls]
+        given, self._specs = buffers or {}, {spec.name: spec for spec in plan.buffers}
+        self.buffers = {b.name: given[b.name] if b.name in given else session.allocate_for(b) for b in plan.buffers}
+        self._views: dict[str, Any] = {}  # 1-D images over buffers
+        kernels = [
+            session.kernel(self._programs[launch.program], launch.entry, list(self._arguments(launch)))
+            for launch in plan.launches
+        ]
+        self._uses: dict[str, list[tuple[Any, int, bool]]] = {name: [] for name in self.buffers}
+        self._packing: list[Call] = []
+        self.calls: list[Call] = []
+        for launch, kernel in zip(plan.launches, kernels, strict=True):
+            self._check_demands(launch, kernel)
+            (self._packing if launch.once else self.calls).append((kernel, launch.items, launch.local))
+            for index, arg in enumerate(launch.args):
+                if isinstance(arg, str):
+                    self._uses[arg].append((kernel, index, index in launch.as_images))
+        self._launches = [session.launcher(*call) for call in self.calls]
         self.host = None
         if plan.host:
             from kreg.runtime.host import HostFunction
 
             self.host = HostFunction(session, plan, self.buffers)
 
-    def _kernel(self, launch: Launch) -> Any:
-        program, device = self._programs[launch.program].handle, self.session.queue.device
-        try:
-            kernel = cl.Kernel(program, launch.entry)
-        except cl.Error:
-            hint = suggestion(launch.entry, program.get_info(cl.program_info.KERNEL_NAMES).split(";"))
-            raise BuildError(f'the source has no kernel named "{launch.entry}"{hint}') from None
-        if kernel.num_args != len(launch.args):
-            raise BuildError(f"{launch.entry} takes {kernel.num_args} arguments; its launch gives {len(launch.args)}")
+    def _arguments(self, launch: Launch) -> Iterator[Any]:
         for index, arg in enumerate(launch.args):
-            try:
-                kernel.set_arg(index, _by_value(arg) if isinstance(arg, Scalar) else self.buffers[arg])
-            except cl.Error as error:
-                raise BuildError(f"{launch.entry} cannot take {arg} as argument {index + 1}: {error}") from None
             if isinstance(arg, str):
-                self._uses[arg].append((kernel, index))
-        local_memory = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+                yield self._view(arg) if index in launch.as_images else self.buffers[arg]
+            else:
+                yield arg
+
+    def _view(self, name: str) -> Any:
+        if name not in self._views:
+            self._views[name] = self.session.image_over(self.buffers[name], self._specs[name])
+        return self._views[name]
+
+    def _check_demands(self, launch: Launch, kernel: Any) -> None:
+        device, (local_memory, group_limit) = self.session.device, self.session.demands(kernel)
         # A rewritten binary sets its own shared-memory size, past what the driver reports as the limit.
-        if local_memory > self.session.device.local_memory and not self.plan.programs[launch.program].rewrites:
-            limit = self.session.device.local_memory
-            raise DoesNotFit(f"{launch.entry} needs {local_memory} bytes of local memory; the device has {limit}")
-        if launch.local and math.prod(launch.local) > self.session.device.max_work_group:
-            limit = self.session.device.max_work_group
-            raise DoesNotFit(f"{launch.entry} has a work-group of {launch.local}; the device allows {limit} items")
-        return kernel
+        for held in () if self.plan.programs[launch.program].rewrites else (device, device.hardware):
+            if local_memory > held.local_memory:
+                needs = f"{launch.entry} needs {local_memory} bytes of local memory; the device has {held.local_memory}"
+                raise BreaksTarget(needs) if held.stand_in else DoesNotFit(needs)
+        # NVIDIA's driver reports 256 for kernels that it will launch with 1,024, so there only a refusal counts.
+        if launch.local and math.prod(launch.local) > group_limit > 0 and not device.hardware.sm:
+            allowed = f"the driver allows this kernel {group_limit} items"
+            raise DoesNotFit(f"{launch.entry} has a work-group of {launch.local}; {allowed}", group_limit)
 
     def bind(self, name: str, buffer: Any) -> None:
         self.buffers[name] = buffer
-        for kernel, index in self._uses[name]:
-            kernel.set_arg(index, buffer)
+        self._views.pop(name, None)
+        for kernel, index, as_image in self._uses[name]:
+            kernel.set_arg(index, self._view(name) if as_image else buffer)
 
     def pack(self) -> None:
         for call in self._packing:
-            cl.enqueue_nd_range_kernel(self.session.queue, *call)
+            self.session.launcher(*call)()
 
     def enqueue(self) -> None:
         """Queues one call without waiting."""
@@ -84,26 +100,9 @@ class Executable:
         """Runs and waits. In a worker, each launch gets `seconds`, not counting any compilation it triggers."""
         if self.host:
             self.host.run_within(seconds)
-        for kernel, items, local in (self._packing if pack else []) + self.calls:
-            try:
-                event = cl.enqueue_nd_range_kernel(self.session.queue, kernel, items, local)
-            except cl.Error as error:
-                if error.code in (cl.status_code.OUT_OF_RESOURCES, cl.status_code.INVALID_WORK_GROUP_SIZE):
-                    cause = f"the device refuses to launch {kernel.function_name} in groups of {local}: {error}"
-                    raise DoesNotFit(cause) from None
-                raise
-            if self.session.compiles_lazily:
-                self.session.queue.flush()
-                while event.command_execution_status > cl.command_execution_status.RUNNING:
-                    time.sleep(0.0005)
-            with deadline(seconds, f"the kernel {kernel.function_name}"):
-                event.wait()
+        self.session.run((self._packing if pack else []) + self.calls, seconds)
 
     def save_binaries(self) -> None:
         """Call once the plan has run."""
         for built in self._programs:
             self.session.save(built)
-
-
-def _by_value(scalar: Scalar) -> Any:
-    return cl.LocalMemory(int(scalar.value)) if scalar.dtype == "local" else np.dtype(scalar.dtype).type(scalar.value)

@@ -9,17 +9,18 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.dtypes import dtype_named, numpy_dtype
-from kreg.core.errors import KregError
+from kreg.core.errors import KregError, UnusablePlan
 from kreg.core.expr import round_up
 from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
 from kreg.runtime.drivers import cl
 from kreg.runtime.executable import Executable
-from kreg.runtime.session import Session
+from kreg.runtime.session import Session, as_bytes
 
 GUARD_BYTES = 16384  # at least; also a multiple of every device's sub-buffer alignment
 _OFF_HOST_GUARD_BYTES = 1 << 18  # where there is no fence to stop a write that lands farther away
 _FENCE_BYTES = 1 << 28
 _SMALL = 1 << 20  # up to this many bytes, a buffer travels together with its guards
+_STAIN_SECONDS = 60.0
 _STEP = 1 << 22  # bytes compared at a time
 
 _STAIN = """
@@ -53,7 +54,7 @@ class GuardedBuffer:
     def __init__(self, session: Session, spec: Buffer, outer: Any, front: int) -> None:
         self.session, self.spec = session, spec
         self._outer, self._front, self._end = outer, front, front + spec.nbytes
-        self.inner = outer.get_sub_region(front, max(spec.nbytes, 1))
+        self.inner = session.region(outer, front, spec.nbytes)
         self._word = 0  # the guards' poison
         self._content: Array | None = None  # a run that changes it fails, so it need not be sent twice
         self._seen: Array | None = None  # the whole of a small buffer, as last fetched
@@ -65,7 +66,7 @@ class GuardedBuffer:
             self.session.fill(self._outer, self._word, 0, total)
         elif total <= _SMALL:
             image = np.full(total // 4, self._word, np.uint32).view(np.uint8)
-            image[self._front : self._end] = _bytes(content)
+            image[self._front : self._end] = as_bytes(content)
             self.session.upload(self._outer, image)
         else:
             tail = self._end // 4 * 4
@@ -90,7 +91,7 @@ class GuardedBuffer:
 
     def holds(self, array: Array) -> bool:
         """Bit for bit."""
-        data = _bytes(array)
+        data = as_bytes(array)
         return all(
             _equal(self._range(self._front + start, min(self._front + start + _STEP, self._end)), data[start:][:_STEP])
             for start in range(0, data.size, _STEP)
@@ -114,8 +115,23 @@ class GuardedBuffer:
         return np.unique(offsets // dtype_named(self.spec.dtype).itemsize) if offsets.size else offsets
 
 
-def _bytes(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+class PoisonedImage(GuardedBuffer):
+    """An image has no guard zones, since it cannot be a part of a larger one."""
+
+    def __init__(self, session: Session, spec: Buffer) -> None:
+        self.session, self.spec, self.inner = session, spec, session.allocate_for(spec)
+        self._front, self._end = 0, spec.nbytes
+
+    def load(self, half_word: int, content: Array | None = None) -> None:
+        self._word = half_word * 0x10001
+        poison = np.full(self._end // 4, self._word, np.uint32) if content is None else content
+        self.session.upload(self.inner, poison)
+
+    def fetch(self) -> None:
+        self._seen = self.session.download(self.inner, "uint8", (self._end,))
+
+    def stray_writes(self) -> Array:
+        return np.zeros(0, int)
 
 
 def _equal(a: Array, b: Array) -> bool:
@@ -128,19 +144,24 @@ class Guards:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._on_host = session.device.kind == "cpu"
-        self._guard = GUARD_BYTES if self._on_host else _OFF_HOST_GUARD_BYTES
+        self._on_host = session.device.hardware.kind == "cpu"
+        small = self._on_host or session.device.hardware.max_buffer < 64 * _OFF_HOST_GUARD_BYTES
+        self._guard = GUARD_BYTES if small else _OFF_HOST_GUARD_BYTES
         self._kept: dict[tuple[int, int], Any] = {}  # by position in the plan, and size
         self._stain: Executable | None = None
 
     def surround(self, plan: Plan) -> dict[str, GuardedBuffer]:
-        keys = [(index, self._total(spec)) for index, spec in enumerate(plan.buffers)]
-        self._kept = {key: outer for key, outer in self._kept.items() if key in keys or key[1] <= _SMALL}
-        for key, spec in zip(keys, plan.buffers, strict=True):
-            if key not in self._kept:
-                self._kept[key] = self._allocate(spec, key[1])
-        outers = (self._kept[key] for key in keys)
-        return {spec.name: GuardedBuffer(self.session, spec, next(outers), self._guard) for spec in plan.buffers}
+        keys = {b.name: (index, self._total(b)) for index, b in enumerate(plan.buffers) if not b.image}
+        self._kept = {key: outer for key, outer in self._kept.items() if key in keys.values() or key[1] <= _SMALL}
+        return {
+            spec.name: PoisonedImage(self.session, spec) if spec.image else self._guarded(spec, keys[spec.name])
+            for spec in plan.buffers
+        }
+
+    def _guarded(self, spec: Buffer, key: tuple[int, int]) -> GuardedBuffer:
+        if key not in self._kept:
+            self._kept[key] = self._allocate(spec, key[1])
+        return GuardedBuffer(self.session, spec, self._kept[key], self._guard)
 
     def release(self) -> None:
         self._kept = {}
@@ -150,7 +171,7 @@ class Guards:
         return total if total > _SMALL else 1 << (total - 1).bit_length()
 
     def _allocate(self, spec: Buffer, total: int) -> Any:
-        device = self.session.device
+        device = self.session.device.hardware
         if total > device.max_buffer:
             raise KregError(
                 f"{spec.name} needs {spec.nbytes:,} bytes and guards; {device} allows {device.max_buffer:,}"
@@ -162,17 +183,30 @@ class Guards:
 
     def stain_local_memory(self, half_word: int) -> None:
         """Leaves poison where the next kernel's local arrays, and on a CPU its private ones, are likely to lie."""
-        self._stain = self._stain or Executable(self.session, self._stain_plan())
+        self._stain = self._stain or self._fitting_stain()
         ((kernel, _, _),) = self._stain.calls
-        kernel.set_arg(1, np.uint32(half_word * 0x10001))
+        self.session.set_value(kernel, 1, Scalar("uint32", half_word * 0x10001))
         self._stain.enqueue()
         self._stain.save_binaries()
 
-    def _stain_plan(self) -> Plan:
+    def _fitting_stain(self) -> Executable:
+        """Drivers differ in what they add to a kernel's local memory: Mesa 22.3 doubles it."""
         device = self.session.device
-        words = min(device.local_memory - 1024, 1 << 16) // 4
-        group = 1 if self._on_host else min(device.max_work_group, 64)
+        room = min(device.local_memory, device.hardware.local_memory)
+        words = min(max(room - 1024, room // 2, 4), 1 << 16) // 4
+        group = 1 if self._on_host else min(device.max_work_group, device.max_work_items[0], 64)
+        while True:
+            try:
+                stain = Executable(self.session, self._stain_plan(words, group))
+                stain.run_within(_STAIN_SECONDS)
+                return stain
+            except UnusablePlan as error:
+                if words == group == 1:
+                    raise RuntimeError(f"kreg's own kernel that poisons local memory cannot run: {error}") from None
+                words, group = max(words // 2, 1), max(group // 2, 1)
+
+    def _stain_plan(self, words: int, group: int) -> Plan:
         options = (f"-DWORDS={words}", f"-DOWN_WORDS={4096 if self._on_host else 1}")
         args = ("sink", Scalar("uint32", 0), Scalar("int32", 0))
-        launch = Launch(0, "stain", args, (8 * device.compute_units * group,), (group,))
+        launch = Launch(0, "stain", args, (8 * self.session.device.hardware.compute_units * group,), (group,))
         return Plan((Program(_STAIN, options),), (Buffer("sink", "scratch", "uint32", 1),), (launch,))

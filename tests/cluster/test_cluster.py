@@ -20,8 +20,8 @@ from kreg.check.runner import Cancelled
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite
 from kreg.cluster.access import Access
-from kreg.cluster.turns import MachineTurns
 from kreg.registry import load_registry
+from kreg.runtime.turns import Turns
 from kreg.tune.selection import Selector
 
 pytest.importorskip("distributed")
@@ -101,7 +101,7 @@ class Farm:
         from distributed import Client
 
         with Client(self.address, set_as_default=False) as client:
-            return list(client.run(lambda dask_worker: getattr(dask_worker.kreg_station, name)).values())
+            return list(client.run(lambda dask_worker: getattr(dask_worker.kreg_worker, name)).values())
 
 
 @pytest.fixture(scope="module")
@@ -268,7 +268,7 @@ def test_a_measurement_has_the_device_to_itself(device, tmp_path, monkeypatch):
     inside, seen, lock = [], [], threading.Lock()
 
     def take(kind):
-        with getattr(MachineTurns(device), kind)():
+        with getattr(Turns(device), kind)():
             with lock:
                 inside.append(kind)
                 seen.append(list(inside))

@@ -13,10 +13,11 @@ import pytest
 
 from kreg.core.errors import KregError
 from kreg.core.problem import Quant
-from kreg.export import folder, subject, target
+from kreg.export import folder, subject
 from kreg.graph.builder import Builder
 from kreg.graph.planner import Options, plan_net
 from kreg.runtime.pipeline import Pipeline
+from kreg.runtime.profiles import read_target
 from kreg.runtime.session import Session
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
@@ -167,7 +168,7 @@ def test_only_an_earlier_export_s_files_are_replaced(tmp_path):
 def test_a_bad_target_is_refused(tmp_path, text):
     (tmp_path / "device.json").write_text(text)
     with pytest.raises(KregError, match=r"device\.json"):
-        target.read_target(str(tmp_path / "device.json"))
+        read_target(str(tmp_path / "device.json"))
 
 
 def test_bad_requests_write_nothing(kreg_cli, tmp_path):

@@ -4,21 +4,24 @@ import asyncio
 import os
 import pickle
 import tempfile
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
+
+from cachetools import LRUCache
 
 from kreg import __version__
 from kreg.check.runner import Cancelled, LocalRunner, Runner, default_slots
 from kreg.cluster.messages import LEASE_SECONDS, Offer, Order, Reply
-from kreg.cluster.turns import MachineTurns
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.shared import Shared
 from kreg.runtime.devices import fault, install_advice, is_pocl, list_devices
+from kreg.runtime.turns import Turns
 
 _LARGE = 1 << 20  # a workload of this size holds a file descriptor
 _MOST_LARGE = 200
@@ -45,7 +48,7 @@ def listed(devices: Sequence[Device]) -> str:
 
 
 def _local_runner(device: Device, timeout: float, slots: int) -> Runner:
-    return LocalRunner(device, timeout, slots, turns=MachineTurns(device))
+    return LocalRunner(device, timeout, slots, turns=Turns(device))
 
 
 @dataclass
@@ -56,7 +59,7 @@ class _Session:
     cancellations: dict[str, int] = field(default_factory=lambda: defaultdict(int))
 
 
-class Station:
+class DeviceWorker:
     """Its methods run on the worker's event loop; kernels run in child processes, as they do without a cluster."""
 
     def __init__(
@@ -70,8 +73,8 @@ class Station:
         self._devices, self._make_runner = {device.key: device for device in devices}, make_runner
         self._threads = {device.key: ThreadPoolExecutor(count) for device, count in self.slots.items()}
         self._sessions: dict[str, _Session] = {}
-        self._workloads: OrderedDict[str, tuple[Shared[Any], int]] = OrderedDict()
         self._capacity = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+        self._workloads: LRUCache[str, tuple[Shared[Any], int]] = LRUCache(self._capacity, itemgetter(1))
 
     async def offer(self, session: str) -> Offer:
         self._renew(session)
@@ -87,16 +90,14 @@ class Station:
             return
         workload = await asyncio.to_thread(lambda: Shared(pickle.loads(b"".join(parts))))
         size = sum(map(len, parts))
-        self._workloads[key] = workload, max(size, self._capacity // _MOST_LARGE) if size > _LARGE else size
+        weight = max(size, self._capacity // _MOST_LARGE) if size > _LARGE else size
+        # However large they are, there is room for one workload for each slot.
+        self._workloads[key] = workload, min(weight, self._capacity // sum(self.slots.values()))
         self.received += 1
-        total = sum(size for _, size in self._workloads.values())
-        while total > self._capacity and len(self._workloads) > sum(self.slots.values()):
-            total -= self._workloads.popitem(last=False)[1][1]
 
     async def run(self, order: Order) -> Reply:
         if order.workload not in self._workloads:
             return Reply("no workload")
-        self._workloads.move_to_end(order.workload)
         session, device = self._renew(order.session), self._devices[order.device]
         if (device.key, order.timeout) not in session.runners:
             session.runners[device.key, order.timeout] = self._make_runner(device, order.timeout, self.slots[device])
@@ -161,8 +162,8 @@ def _carry_out(runner: Runner, order: Order, workload: Shared[Any]) -> Reply:
 
 async def dispatch(method: str, args: tuple[Any, ...], dask_worker: Any) -> Any:
     """Dask runs this on a worker. One that `kreg worker` did not start offers all of its machine's devices."""
-    if not hasattr(dask_worker, "kreg_station"):
+    if not hasattr(dask_worker, "kreg_worker"):
         devices = await asyncio.to_thread(working_devices)
-        if not hasattr(dask_worker, "kreg_station"):
-            dask_worker.kreg_station = Station(devices)
-    return await getattr(dask_worker.kreg_station, method)(*args)
+        if not hasattr(dask_worker, "kreg_worker"):
+            dask_worker.kreg_worker = DeviceWorker(devices)
+    return await getattr(dask_worker.kreg_worker, method)(*args)

@@ -1,4 +1,4 @@
-"""Turn-taking on a device between all of a user's workers on one machine."""
+"""Turn-taking on a device between a user's threads and processes on this machine."""
 
 import contextlib
 import fcntl
@@ -14,13 +14,18 @@ from kreg.core.digest import digest
 _SELECTORS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 
 
-class MachineTurns:
-    """Many may share the device, or one may have it alone. The system frees the locks of a process that dies."""
+class Turns:
+    """Many may share the device, or one may have it alone. The system frees the locks of a process that dies.
 
-    def __init__(self, device: Device) -> None:
+    Only those that give the same `among` wait for each other.
+    """
+
+    def __init__(self, device: Device, among: str = "") -> None:
+        device = device.hardware
         # Every CPU runtime runs on the same processor.
-        hardware = "cpu" if device.kind == "cpu" else digest(device.key, [*map(os.environ.get, _SELECTORS)], length=12)
-        self._stem = Path(tempfile.gettempdir()) / f"kreg-{os.getuid()}-{hardware}"
+        hardware = "cpu" if device.kind == "cpu" else [device.key, *map(os.environ.get, _SELECTORS)]
+        name = digest(device.address, hardware, among, length=12)
+        self._stem = Path(tempfile.gettempdir()) / f"kreg-{os.getuid()}-{name}"
 
     def shared(self) -> contextlib.AbstractContextManager[None]:
         return self._turn(fcntl.LOCK_SH)

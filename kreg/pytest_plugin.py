@@ -8,7 +8,7 @@ _OPTIONS = {
     "op": "Test this op (a name or glob), not the file's own entries. Can be repeated.",
     "model": "Take cases from this model or pack.",
     "device": "Part of a platform or device name.",
-    "precision": "fp32, tf32, fp16 or bf16.",
+    "precision": "fp32, tf32, fp16, bf16, mixed or half.",
 }
 
 

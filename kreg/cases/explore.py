@@ -208,6 +208,7 @@ class Explorer:
     def _problem(self, draw: Draw, epilogue: str) -> Problem | None:
         try:
             problem = draw_problem(self.registry, self.op, draw, self.precision == "tf32")
+            problem = self.registry.at_precision(problem, self.precision)
             return with_probe_epilogue(self.registry, problem, epilogue) if epilogue else problem
         except KregError as error:
             # A hook that raises anything but a refusal is broken, unless it was given what it never offered.

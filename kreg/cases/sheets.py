@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import logging
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ _HEADER_WITHIN = 200  # rows
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,' _\u2019])\d{3}((?P=mark)\d{3})*(?!(?P=mark))([.,]0+)?")
 _DECORATION = re.compile(r"[-:=]*|```\w*|\[[^\d]*\]|\([^\d]*\)")  # Markdown's rules and fences, and units
+_TOTAL = re.compile(r"(?i)\W*((grand|sub)[ -]?)?(totals?|totale|totaal|gesamt|итого|合[计計]|总计)\W*(\(.*\))?")
+_SUM = re.compile(r"\W*(sum|summe|suma|somme|σ|∑|all|overall)\W*", re.IGNORECASE)  # noqa: RUF001
+log = logging.getLogger("kreg")
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ def read_sheet(path: Path) -> tuple[tuple[str, ...], dict[int, dict[str, str]]]:
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise KregError(f'{path}: line {header.line}: the column "{repeated[0]}" is there twice; remove one')
     rows = [row for row in rows if row.cells != header.cells]
+    rows = _without_totals(path, rows)
     if len(rows) > MAX_ROWS:
         raise KregError(f"{path}: has {len(rows):,} rows; the limit is {MAX_ROWS:,}")
     first, last = names.index(columns[0]), names.index(columns[-1])
@@ -77,6 +82,29 @@ def read_sheet(path: Path) -> tuple[tuple[str, ...], dict[int, dict[str, str]]]:
     return columns, {
         row.line: {name: cell for name, cell in zip(names, row.cells, strict=False) if name and cell} for row in rows
     }
+
+
+def _without_totals(path: Path, rows: list[_Row]) -> list[_Row]:
+    """A layer may well be called "sum", so such a row goes only if its numbers add up those above it."""
+    kept: list[_Row] = []
+    for row in rows:
+        label = next(filter(None, row.cells), "")
+        if any(map(_TOTAL.fullmatch, row.cells)) or (_SUM.fullmatch(label) and _adds_up(row, kept)):
+            log.info("%s: line %d holds totals, so it is left out", path, row.line)
+        else:
+            kept.append(row)
+    if not kept:
+        raise KregError(f"{path}: has no rows but totals")
+    return kept
+
+
+def _adds_up(row: _Row, above: list[_Row]) -> bool:
+    def numbers(of: _Row) -> dict[int, Value]:
+        return {at: value for at, value in enumerate(map(cell_value, of.cells)) if not isinstance(value, str)}
+
+    terms = [numbers(other) for other in above]
+    sums = numbers(row).items()
+    return len(above) > 1 and all(value == sum(float(term.get(at, 0)) for term in terms) for at, value in sums)
 
 
 def _from_header(path: Path, text: str) -> list[_Row]:

@@ -14,7 +14,7 @@ from kreg.registry import Registry
 from kreg.store.pack import Pack
 
 
-class Supply:
+class CaseSupply:
     def __init__(
         self,
         registry: Registry,
@@ -72,3 +72,6 @@ class Supply:
         derive = partial(derived_case, self.registry, pack=self.pack, sources=self._donors, precision=self.precision)
         derived = (derive(op=form, usable=usable) for form in self.registry.forms(name))
         return [case for case in derived if case][:1]
+
+
+Supply = CaseSupply

@@ -18,11 +18,13 @@ from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError, suggestion
 from kreg.core.files import TEMPLATES
 from kreg.core.problem import Problem
+from kreg.core.sample import Sample
 from kreg.registry import Op, Registry
 
 SHIPPED = TEMPLATES / "shapes"
 MAX_VALUE = 2**31 - 1
 MAX_CASES = 20_000
+MAX_LISTED = 4096  # tensors in one list, each of which is a buffer and a kernel argument
 _REMARKS = ("name", "layer", "id", "note", "notes", "comment", "comments", "remark", "remarks", "description")
 _BYTES_TO_CHECK = 24  # for each element: the tensor, and its float64 reference and allowance
 log = logging.getLogger("kreg")
@@ -123,14 +125,23 @@ def table_cases(
     for values, (line, cells) in itertools.product(itertools.product(*swept.values()), table.rows.items()):
         try:
             row = _checked(op, {"batch": 1, "count": 1} | cells | dict(zip(swept, values, strict=True)))
-            problem = sample_problem(registry, op, op.from_row(row), PRECISIONS[precision], precision == "tf32")
+            sample = _within_reason(op, op.from_row(row))
+            problem = sample_problem(registry, op, sample, PRECISIONS[precision], precision == "tf32")
+            problem = registry.at_precision(problem, precision)
             check_size(problem)
         except KregError as error:
-            raise KregError(f"{table.path}: {f'line {line}: ' if line else ''}{error}") from None
+            raise error.within(f"{table.path}: line {line}" if line else str(table.path)) from None
         inputs = partial(random_inputs, registry, problem)
         case = cases.get(problem) or Case(problem, "table", inputs, count=0, source=f"{table.path.name}:{line}")
         cases[problem] = replace(case, count=case.count + int(row["count"]))
     return list(cases.values())
+
+
+def _within_reason(op: Op, sample: Sample) -> Sample:
+    for name, tensors in sample.inputs.items():
+        if isinstance(tensors, Sequence) and len(tensors) > MAX_LISTED:
+            raise KregError(f"{op.name}'s {name} would be {len(tensors):,} tensors; the limit is {MAX_LISTED:,}")
+    return sample
 
 
 def _checked(op: Op, row: Mapping[str, Value]) -> dict[str, Value]:

@@ -18,6 +18,10 @@ class Checks:
     atol: float | None = None
     draw: str | None = None  # one case that fuzzing found, in place of all others
 
+    @property
+    def drawn(self) -> bool:
+        return bool(self.fuzz or self.draw)
+
     def as_arguments(self, draw: str | None = None) -> str:
         """The flags that give the same tests again, or just the one that a test's `draw` spells."""
         draw = draw or self.draw

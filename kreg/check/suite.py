@@ -8,7 +8,7 @@ from pathlib import Path
 from kreg.cases.edge import Edges, is_built_in
 from kreg.cases.explore import conjuncts
 from kreg.cases.references import can_compute
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.check.fuzz import Fuzzer, drawn_test
 from kreg.check.runner import DEFAULT_TIMEOUT, Runner
 from kreg.check.sanitize import Sanitizer
@@ -32,7 +32,7 @@ class Suite:
 
     def __init__(
         self,
-        supply: Supply,
+        supply: CaseSupply,
         runner: Runner,
         selector: Selector,
         checks: Checks,
@@ -143,6 +143,8 @@ def ruled_out(kernel: Kernel, device: Device, precision: str) -> str | None:
     """Why no problem at all can use the kernel in this run."""
     if all(dtype in FLOATS and dtype != PRECISIONS[precision] for dtype in kernel.dtypes):
         return f"it takes {', '.join(kernel.dtypes)}; choose that with --precision"
+    if cause := kernel.arithmetic_misfit(precision, device):
+        return cause
     facts = {"device": device, "precision": precision}
     parts = (part for rule in kernel.when for part in conjuncts(rule))
     # A rule must name a fact, since an attribute such as `min` may share a function's name.

@@ -24,11 +24,9 @@ from kreg.core.problem import Config
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
-from kreg.runtime.session import REWRITE_REFUSED
 from kreg.tune.selection import Selector
 
 EDGE_FAILURES = 3  # each failure costs a new worker, and more of them would say nothing new
-_NOT_RUN = "the rest of this kernel's cases were not run"
 _GROUP = 32  # tests that go to one worker together, at most
 
 
@@ -85,9 +83,9 @@ class Tester:
         subject = (test.kernel or test.plan, test.sanitize)
         edge = test.case.origin == "edge"
         if subject in self._stopped:
-            return Result(test, Trial("skip", f"{_NOT_RUN} after its {self._stopped[subject]}"))
+            return Result(test, _not_run(f"its {self._stopped[subject]}"))
         if edge and self._failures[subject] >= EDGE_FAILURES:
-            return Result(test, Trial("skip", f"{_NOT_RUN} after {EDGE_FAILURES} of its edge cases failed"))
+            return Result(test, _not_run(f"{EDGE_FAILURES} of its edge cases failed"))
         result = self.attempt(test, before)
         if result.trial.status in ("crash", "timeout"):
             self._stopped[subject] = result.trial.status
@@ -105,7 +103,7 @@ class Tester:
         op = self.registry.op_of(case.problem)
         tolerance = test.tolerance or (Tolerance.of(op, kernel, *self._override) if kernel else Tolerance())
         trial = self._check(test, plan, tolerance)
-        if REWRITE_REFUSED in trial.message and kernel and is_built_in(kernel):
+        if trial.cause == "rewrite-refused" and kernel and is_built_in(kernel):
             # No driver promises to take one, and every other command falls back to the next kernel.
             trial = Trial("skip", trial.message.removeprefix("build error: "))
         if trial.failed and kernel and config is not None and (test.sanitize or trial.status == "build-error"):
@@ -159,7 +157,7 @@ class Tester:
                         note = (result.test.kernel, result.trial.message)
                         if note not in said:
                             yield result
-                        if result.trial.message.startswith(_NOT_RUN):
+                        if result.trial.cause == "not-run":
                             said.add(note)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -170,6 +168,10 @@ class Tester:
         for test in tests:
             results.append(self.run(test, results[-1] if results else None))
         return results
+
+
+def _not_run(after: str) -> Trial:
+    return Trial("skip", f"the rest of this kernel's cases were not run after {after}", cause="not-run")
 
 
 def _same_build(a: Test, b: Test) -> bool:

@@ -64,6 +64,10 @@ def cli() -> None:
 
     Exit status: 0 all held; 1 a kernel failed; 2 bad usage, input or set-up, or nothing was tested.
     """
+    from kreg.store import blobs
+
+    blobs.limit_bytes()  # a bad limit is reported before any work
+    blobs.trim_at_exit()
 
 
 def main() -> None:
@@ -72,6 +76,11 @@ def main() -> None:
     signal.signal(signal.SIGINT, _interrupted)
     try:
         sys.exit(cli.main(prog_name="kreg", standalone_mode=False) or 0)
+    except SystemExit as ending:
+        # click ends with 1 on a closed pipe, which here would mean that a kernel failed.
+        if isinstance(ending.__context__, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise
     except click.ClickException as error:
         error.show()
         sys.exit(2)

@@ -6,9 +6,9 @@ import click
 
 from kreg.check.runner import Runner
 from kreg.cli.cluster import Cluster, cluster_options
-from kreg.cli.options import Common, case_options, common_options, op_options
+from kreg.cli.options import CommonOptions, case_options, common_options, op_options
 from kreg.cli.output import print_table, show_config, show_us
-from kreg.cli.passes import Pass, Update, Work, conclude, run_passes
+from kreg.cli.per_device import DeviceOutcome, Update, Work, conclude, run_per_device
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
 from kreg.records.timing import bench_cases
@@ -26,14 +26,16 @@ _ROW_KEYS = ("op", "case", "kernel", "config", "us", "spread", "count", "status"
 @record_options
 @cluster_options
 @common_options
-def command(common: Common, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any) -> int:
+def command(
+    common: CommonOptions, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any
+) -> int:
     common.ops(ops, everything, given["kernel"])
     prepare = partial(_prepare, ops=ops, everything=everything, **given)
-    return conclude(run_passes(common, cluster, prepare), common.as_json, "nothing was timed")
+    return conclude(run_per_device(common, cluster, prepare), common.as_json, "nothing was timed")
 
 
 def _prepare(
-    common: Common,
+    common: CommonOptions,
     runner: Runner,
     ops: Sequence[str],
     everything: bool,
@@ -44,7 +46,7 @@ def _prepare(
 ) -> Work:
     cases = common.timed_cases(ops, everything, kernel)
 
-    def bench(update: Update) -> Pass:
+    def bench(update: Update) -> DeviceOutcome:
         rows: list[dict[str, Any]] = []
         failed = False
         with recording.start(common) as recorder:
@@ -56,7 +58,7 @@ def _prepare(
                     break
             recorder.exit = 1 if failed else 0 if any(row["us"] is not None for row in rows) else 2
         summary = f"total by count: {show_us(sum((row['us'] or 0) * row['count'] for row in rows))} on {common.device}"
-        return Pass(str(common.device), recorder.exit, rows, partial(_print, rows), summary, recorder.run.id)
+        return DeviceOutcome(str(common.device), recorder.exit, rows, partial(_print, rows), summary, recorder.run.id)
 
     return (lambda update: _list(common, cases, kernel)) if common.dry_run else bench
 
@@ -67,14 +69,14 @@ def _row(record: Record, basis: str) -> dict[str, Any]:
     return {key: getattr(record, key) for key in _ROW_KEYS} | extra
 
 
-def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
+def _list(common: CommonOptions, cases: Sequence[Case], pattern: str) -> DeviceOutcome:
     rows = []
     for case in cases:
         kernel, config, basis = next(common.selector.options(case.problem, pattern))
         record = Record("bench", case.problem.op, kernel.name, case.name, "skip", count=case.count)
         rows.append(_row(record, basis) | {"config": config, "message": "dry run"})
     show = partial(_print, [row | {"message": ""} for row in rows])
-    return Pass(str(common.device), 0, rows, show, f"{len(cases)} problems would be timed on {common.device}")
+    return DeviceOutcome(str(common.device), 0, rows, show, f"{len(cases)} problems would be timed on {common.device}")
 
 
 def _print(rows: Sequence[dict[str, Any]]) -> None:

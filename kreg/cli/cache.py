@@ -13,12 +13,12 @@ from kreg.store import blobs
 def command(action: str, clear: bool, limit: int | None, as_json: bool) -> None:
     """Show, trim or clear the caches. Trials and winners are not caches, and stay.
 
-    Every run trims the caches to KREG_CACHE_LIMIT_MB.
+    Every command that adds to them trims them to KREG_CACHE_LIMIT_MB.
     """
     if clear or action == "clear":
-        blobs.clear()
+        blobs.shrink(-1)
     if limit is not None:
-        blobs.trim(limit << 20)
+        blobs.shrink(limit << 20)
     sizes = {kind: [size for _, size, _ in blobs.entries(kind)] for kind in blobs.KINDS}
     if as_json:
         rows = [{"kind": k, "files": len(s), "bytes": sum(s), "path": str(cache_dir(k))} for k, s in sizes.items()]

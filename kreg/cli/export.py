@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from kreg.cases.models import open_model
-from kreg.cli.options import Common, common_options
+from kreg.cli.options import CommonOptions, common_options
 from kreg.cli.output import print_json
 from kreg.core.errors import KregError, suggestion
 from kreg.export import folder, subject
@@ -21,7 +21,14 @@ from kreg.graph.planner import Options
 @click.option("--no-fuse", is_flag=True, help="Launch every op by itself.")
 @common_options
 def command(
-    common: Common, what: str, destination: Path, name: str, target: str | None, wanted: str, kernel: str, no_fuse: bool
+    common: CommonOptions,
+    what: str,
+    destination: Path,
+    name: str,
+    target: str | None,
+    wanted: str,
+    kernel: str,
+    no_fuse: bool,
 ) -> None:
     folder.check_name(name)
     if len(common.batches) > 1 or (target and common.device_text):
@@ -48,7 +55,7 @@ def command(
     click.echo("In that folder: cmake -B build && cmake --build build && build/selftest")
 
 
-def _names_op(common: Common, what: str) -> bool:
+def _names_op(common: CommonOptions, what: str) -> bool:
     """A model's path comes first; the folder of an earlier export is no model."""
     path, registry = Path(what), common.registry
     is_op = bool(registry.find(what) or registry.find(what, quantized=True))
@@ -57,7 +64,9 @@ def _names_op(common: Common, what: str) -> bool:
     return is_op and (not path.exists() or (path / folder.MANIFEST).exists())
 
 
-def _op(common: Common, selector: subject.DeviceSelector, op: str, wanted: str, options: Options) -> subject.Subject:
+def _op(
+    common: CommonOptions, selector: subject.DeviceSelector, op: str, wanted: str, options: Options
+) -> subject.Subject:
     cases = common.timed_cases([op], False, options.kernel)
     case = next((case for case in cases if wanted in case.name), None)
     if case is None:
@@ -66,7 +75,7 @@ def _op(common: Common, selector: subject.DeviceSelector, op: str, wanted: str, 
 
 
 def _model(
-    common: Common, selector: subject.DeviceSelector, path: Path, wanted: str, options: Options
+    common: CommonOptions, selector: subject.DeviceSelector, path: Path, wanted: str, options: Options
 ) -> subject.Subject:
     if common.model or common.shapes or wanted:
         raise click.UsageError("--model, --shapes and --case choose an op's case; they do not go with a model")

@@ -13,7 +13,7 @@ import click
 from kreg.cases.keywords import keyword_matcher
 from kreg.check.runner import DEFAULT_TIMEOUT
 from kreg.cli.capture import MODEL_OPTIONS
-from kreg.cli.common import Common
+from kreg.cli.common import Common, CommonOptions  # noqa: F401
 from kreg.cli.output import json_option
 from kreg.core.dtypes import PRECISIONS
 
@@ -105,9 +105,9 @@ def common_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(command)
     def wrapper(**options: Any) -> Any:
         own = inspect.signature(command, follow_wrapped=False).parameters
-        names = [field.name for field in fields(Common) if field.name in options and field.name not in own]
+        names = [field.name for field in fields(CommonOptions) if field.name in options and field.name not in own]
         given = {name: options.pop(name) for name in names}
-        return command(common=Common.of(given), **options)
+        return command(common=CommonOptions.of(given), **options)
 
     return with_options(wrapper, _COMMON)
 

@@ -15,7 +15,7 @@ from typing import Any
 import click
 import msgspec
 
-from kreg.cli.options import Common, with_options
+from kreg.cli.options import CommonOptions, with_options
 from kreg.core.digest import digest
 from kreg.core.errors import KregError
 from kreg.core.files import state_dir
@@ -51,7 +51,7 @@ class Recording:
     resume: str | None
 
     @contextlib.contextmanager
-    def start(self, common: Common) -> Iterator[Recorder]:
+    def start(self, common: CommonOptions) -> Iterator[Recorder]:
         store = None if self.no_record else Records()
         # Only a model that has been opened counts: a cached property appears in vars() once it is used.
         model = model_key(common) if "supply" in vars(common) else None
@@ -73,7 +73,7 @@ class Recording:
         with Recorder(store, run, common.registry).writing() as recorder:
             yield recorder
 
-    def _interrupted(self, store: Records, common: Common, model: str | None) -> Run | None:
+    def _interrupted(self, store: Records, common: CommonOptions, model: str | None) -> Run | None:
         wanted = (str(Path.cwd()), common.device.key, common.device.driver, model)
         for run in _unfinished(store, self.command, self.resume or "last", self.name):
             # An option that the run's release lacked was not given.
@@ -85,7 +85,7 @@ class Recording:
         return None
 
 
-def model_key(common: Common) -> str | None:
+def model_key(common: CommonOptions) -> str | None:
     return digest([pack.graph.files for pack in common.supply.packs]) if common.supply.packs else None
 
 

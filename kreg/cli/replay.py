@@ -11,7 +11,7 @@ import msgspec
 
 from kreg.cases.derived import derived_inputs
 from kreg.check.sanitize import Sanitizer
-from kreg.cli.options import Common, device_option
+from kreg.cli.options import CommonOptions, device_option
 from kreg.cli.output import json_option, print_json, print_table, progress, show_config, show_us
 from kreg.cli.recording import enter_folder, model_key
 from kreg.cli.verdicts import print_verdicts, tally
@@ -86,7 +86,7 @@ def command(
 class _ModelCases:
     """Finds again the cases that came from a run's model, which is opened only if one is asked for."""
 
-    common: Common
+    common: CommonOptions
     run: Run
 
     @cached_property
@@ -115,9 +115,9 @@ class _ModelCases:
         return found or next(iter(common.supply.cases(record.op, lambda other: other == problem)), None)
 
 
-def _as_it_was(run: Run, overrides: dict[str, Any], current: bool) -> Common:
+def _as_it_was(run: Run, overrides: dict[str, Any], current: bool) -> CommonOptions:
     """Without what a replay does not need, since it may be gone: the table, and a registry that fails to load."""
-    common = Common.of(run.options | overrides | {"shapes": None, "settings": None})
+    common = CommonOptions.of(run.options | overrides | {"shapes": None, "settings": None})
     try:
         _ = common.registry
     except KregError as error:

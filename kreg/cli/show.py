@@ -2,7 +2,7 @@ import json
 
 import click
 
-from kreg.cli.options import Common, common_options
+from kreg.cli.options import CommonOptions, common_options
 from kreg.cli.output import print_json, show_config
 from kreg.core.errors import KregError
 from kreg.core.plan import Scalar
@@ -13,7 +13,7 @@ from kreg.core.plan import Scalar
 @click.option("--kernel", default="*", metavar="GLOB", help="This kernel, not the best known one.")
 @click.option("--case", "wanted", default="", metavar="TEXT", help="The first case with this in its name.")
 @common_options
-def command(common: Common, op: str, kernel: str, wanted: str) -> None:
+def command(common: CommonOptions, op: str, kernel: str, wanted: str) -> None:
     cases = common.timed_cases([op], False, kernel)
     case = next((case for case in cases if wanted in case.name), None)
     if case is None:

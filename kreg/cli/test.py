@@ -13,19 +13,16 @@ from kreg.check.settings import Checks
 from kreg.check.suite import Result, Suite, Test
 from kreg.cli.checks import check_options
 from kreg.cli.cluster import Cluster, cluster_options
-from kreg.cli.options import Common, case_options, common_options, op_options
+from kreg.cli.options import CommonOptions, case_options, common_options, op_options
 from kreg.cli.output import print_table, show_config
-from kreg.cli.passes import Pass, Update, Work, conclude, run_passes
+from kreg.cli.per_device import DeviceOutcome, Update, Work, conclude, run_per_device
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.cli.verdicts import print_verdicts, tally
-from kreg.core.errors import KregError
 from kreg.records import choosing
 from kreg.records.tensors import TensorFolder
-from kreg.registry.pins import pin
 from kreg.report.junit import write_junit
 from kreg.store.records import Record
 
-_MAX_TESTS = 1_000_000
 _ROW_KEYS = ("op", "kernel", "case", "origin", "status", "message", "warning", "config", "used")
 
 
@@ -61,19 +58,21 @@ class _Request:
 @check_options
 @cluster_options
 @common_options
-def command(common: Common, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any) -> int:
+def command(
+    common: CommonOptions, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any
+) -> int:
     if cluster and (given["checks"].sanitize or given["subgraph"]):
         raise click.UsageError("--sanitize and --subgraph run on this machine, so they cannot go with --cluster")
     if given["subgraph"] and (ops or common.shapes or common.settings or common.dry_run):
         raise click.UsageError("--subgraph names a part of a model: it takes no op, --shapes, --set or --dry-run")
     request = _Request(common.ops(ops, everything or bool(given["subgraph"]), given["kernel"]), **given)
-    passes = run_passes(common, cluster, partial(_prepare, request=request))
+    passes = run_per_device(common, cluster, partial(_prepare, request=request))
     if request.junit:
         write_junit(Path(request.junit), [row | {"device": found.device} for found in passes for row in found.rows])
     return conclude(passes, common.as_json, "nothing was tested")
 
 
-def _prepare(common: Common, runner: Runner, request: _Request) -> Work:
+def _prepare(common: CommonOptions, runner: Runner, request: _Request) -> Work:
     if isinstance(runner, LocalRunner) and not (common.dry_run or request.subgraph):
         runner.start_early()
     tensors = TensorFolder(Path(request.save_outputs)) if request.save_outputs and not common.dry_run else None
@@ -83,7 +82,7 @@ def _prepare(common: Common, runner: Runner, request: _Request) -> Work:
     uncovered = [] if request.subgraph else [asdict(entry) for entry in common.supply.uncovered(common.device)]
     extra: dict[str, Any] = {"uncovered": uncovered, "assumed": common.supply.notes, "compiled": 0}
 
-    def test(update: Update) -> Pass:
+    def test(update: Update) -> DeviceOutcome:
         fuzz, began = request.checks.fuzz, time.monotonic()
         with request.recording.start(common) as recorder:
             records, left = choosing.left_to_run(recorder.earlier, tests, common.selector)
@@ -102,12 +101,12 @@ def _prepare(common: Common, runner: Runner, request: _Request) -> Work:
         show = partial(print_verdicts, records, request.verbose, uncovered)
         summary = f"{tally(statuses)} on {common.device}; {extra['compiled']} programs compiled"
         rows = [json_row(record) for record in records]
-        return Pass(str(common.device), recorder.exit, rows, show, summary, recorder.run.id, extra)
+        return DeviceOutcome(str(common.device), recorder.exit, rows, show, summary, recorder.run.id, extra)
 
     return (lambda update: replace(_list(tests, common), extra=extra)) if common.dry_run else test
 
 
-def _block(common: Common, request: _Request) -> list[Result]:
+def _block(common: CommonOptions, request: _Request) -> list[Result]:
     from kreg.graph.blocks import block_results
     from kreg.graph.planner import Options
 
@@ -116,38 +115,16 @@ def _block(common: Common, request: _Request) -> list[Result]:
     return [result for block in blocks for result in block]
 
 
-def _choose(common: Common, suite: Suite, request: _Request) -> list[Test]:
-    from kreg.graph.cases import fusion_tests
-
-    drawn = request.checks.fuzz or request.checks.draw
-    if drawn:
-        pin(common.kernels(request.ops, request.kernel), common.pins)
-    tests = suite.collect(request.ops, request.kernel, edges=not common.table)
-    saving = request.save_reference or request.replace_reference
-    if saving and (failed := _save_references(common, suite, tests, request.replace_reference)):
-        return failed
-    if not drawn:
-        tests = common.references.for_testing(tests, common.device, common.precision)
-    if not (drawn or common.table or common.no_fuse):
-        tests += fusion_tests(common.selector, common.supply.packs, common.precision, request.ops, request.kernel)
-    wanted = choosing.matching(tests, common.keyword)
-    if tests and not wanted:
-        raise KregError(f'-k "{common.keyword}" matches none of {len(tests)} tests; --dry-run without it lists them')
-    pinned = choosing.pinned(wanted, common.pins, common.registry, common.device)
-    again = [test for test in pinned if test.case and not test.verdict]
-    if len(again) * request.repeat > _MAX_TESTS:
-        raise KregError(f"--repeat {request.repeat} makes more than {_MAX_TESTS:,} tests; narrow them with -k")
-    return pinned + again * (request.repeat - 1)
+def _choose(common: CommonOptions, suite: Suite, request: _Request) -> list[Test]:
+    own = common.own_tests(suite, request.ops, request.kernel)
+    saving = (request.save_reference or request.replace_reference) and not common.dry_run
+    failed = common.save_references(suite, own, request.replace_reference) if saving else []
+    return failed or common.tests_to_run(
+        common.selector, request.checks, own, request.ops, request.kernel, request.repeat
+    )
 
 
-def _save_references(common: Common, suite: Suite, tests: list[Test], overwrite: bool) -> list[Test]:
-    """Returns the tests that failed instead of giving a reference."""
-    with_saved = tests + common.references.for_testing(tests, common.device, common.precision)
-    wanted = [] if common.dry_run else choosing.matching(with_saved, common.keyword)
-    return [test for test in common.references.save(suite, wanted, overwrite) if test.verdict and test.verdict.failed]
-
-
-def _list(tests: Sequence[Test], common: Common) -> Pass:
+def _list(tests: Sequence[Test], common: CommonOptions) -> DeviceOutcome:
     rows: list[dict[str, Any]] = [
         {
             "op": test.op,
@@ -163,10 +140,10 @@ def _list(tests: Sequence[Test], common: Common) -> Pass:
     lines = [(r["op"], r["kernel"], r["case"] or r["message"], r["origin"], show_config(r["config"])) for r in rows]
     show = partial(print_table, ["op", "kernel", "case", "origin", "config"], lines)
     summary = f"{sum(not test.verdict for test in tests)} tests would run on {common.device}"
-    return Pass(str(common.device), 0, rows, show, summary)
+    return DeviceOutcome(str(common.device), 0, rows, show, summary)
 
 
-def _reproduce(result: Result, common: Common, request: _Request) -> str:
+def _reproduce(result: Result, common: CommonOptions, request: _Request) -> str:
     test, config = result.test, None
     if not result.trial.failed:
         return ""

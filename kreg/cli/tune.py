@@ -11,9 +11,9 @@ import click
 from kreg.check.runner import Runner
 from kreg.cli import STARTED
 from kreg.cli.cluster import Cluster, cluster_options
-from kreg.cli.options import SECONDS, Common, case_options, common_options, op_options
+from kreg.cli.options import SECONDS, CommonOptions, case_options, common_options, op_options
 from kreg.cli.output import print_table, show_config, show_us
-from kreg.cli.passes import Pass, Update, Work, conclude, run_passes
+from kreg.cli.per_device import DeviceOutcome, Update, Work, conclude, run_per_device
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
 from kreg.records.studies import StudyLog
@@ -37,7 +37,7 @@ _REJECTIONS_SHOWN = 30
 @cluster_options
 @common_options
 def command(
-    common: Common,
+    common: CommonOptions,
     recording: Recording,
     ops: tuple[str, ...],
     everything: bool,
@@ -48,18 +48,18 @@ def command(
 ) -> int:
     common.ops(ops, everything, kernel)
 
-    def prepare(on_device: Common, runner: Runner) -> Work:
+    def prepare(on_device: CommonOptions, runner: Runner) -> Work:
         cases = on_device.timed_cases(ops, everything, kernel)
         if common.dry_run:
             return lambda update: _list(on_device, cases, kernel)
         return partial(_tune, on_device, runner, recording, cases, kernel, budget, Limits(None, **limits))
 
-    passes = run_passes(common, cluster, prepare, open_ended=budget is None)
+    passes = run_per_device(common, cluster, prepare, open_ended=budget is None)
     return conclude(passes, common.as_json, "no trial finished; give a larger --budget")
 
 
 def _tune(
-    common: Common,
+    common: CommonOptions,
     runner: Runner,
     recording: Recording,
     cases: Sequence[Case],
@@ -67,7 +67,7 @@ def _tune(
     budget: float | None,
     limits: Limits,
     update: Update,
-) -> Pass:
+) -> DeviceOutcome:
     with recording.start(common) as recorder:
         if budget:
             budget = max(budget - recorder.run.seconds, min(budget, _LEAST_BUDGET))
@@ -89,7 +89,7 @@ def _tune(
     trials, reused = (sum(row[key] for row in rows) for key in ("trials", "reused"))
     earlier = f" ({reused} from earlier runs)" if reused else ""
     summary = f"{trials} trials{earlier} on {common.device}; winners total {show_us(total)} by count"
-    return Pass(str(common.device), recorder.exit, rows, partial(_print, rows), summary, recorder.run.id)
+    return DeviceOutcome(str(common.device), recorder.exit, rows, partial(_print, rows), summary, recorder.run.id)
 
 
 def _row(study: Study, result_id: str | None = None) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def _row(study: Study, result_id: str | None = None) -> dict[str, Any]:
     }
 
 
-def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
+def _list(common: CommonOptions, cases: Sequence[Case], pattern: str) -> DeviceOutcome:
     rows, lines = [], []
     for case in cases:
         scope = common.registry.scope(case.problem, common.device)
@@ -121,7 +121,7 @@ def _list(common: Common, cases: Sequence[Case], pattern: str) -> Pass:
         rows.append(_row(Study(case, [])) | {"spaces": spaces})
         lines.append((case.problem.op, case.name, case.count, ", ".join(f"{k} ({n:,})" for k, n in spaces.items())))
     show = partial(print_table, ["op", "case", "count", "kernels (configurations, before their rules)"], lines)
-    return Pass(str(common.device), 0, rows, show, f"{len(cases)} problems would be tuned on {common.device}")
+    return DeviceOutcome(str(common.device), 0, rows, show, f"{len(cases)} problems would be tuned on {common.device}")
 
 
 def _print(rows: list[dict[str, Any]]) -> None:

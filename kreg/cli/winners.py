@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from kreg.cli.options import Common, device_option, registry_option, timeout_option
+from kreg.cli.options import CommonOptions, device_option, registry_option, timeout_option
 from kreg.cli.output import json_option, print_json, print_table, progress, show_config, show_us
 from kreg.core.errors import KregError
 from kreg.records.adoption import Adoption, Outcome
@@ -72,7 +72,7 @@ def export_winners(file: str | None, output: str | None, ops: tuple[str, ...], d
 @json_option
 def import_winners(file: Path, ops: tuple[str, ...], **options: object) -> int:
     """Check and time the winners in FILE on the local device, and store those that hold."""
-    common = Common.of(options)
+    common = CommonOptions.of(options)
     entries = [entry for entry in read_winners(file) if named(entry.op, ops)]
     outcomes: list[Outcome] = []
     with common.runner() as runner, progress(len(entries)) as update:

@@ -1,10 +1,31 @@
 """Errors that kreg shows to users as a message, without a traceback."""
 
 from collections.abc import Iterable
+from typing import Self
 
 
 class KregError(Exception):
     """Bad usage, input or set-up. The message names the cause and, where there is one, the remedy."""
+
+    def within(self, place: str) -> Self:
+        """The same error, with its message prefixed."""
+        self.args = (f"{place}: {self}",)
+        return self
+
+
+class EntryError(KregError):
+    """A registry entry's own rule or function is broken. `where` names the entry, and perhaps one of its keys."""
+
+    def __init__(self, message: str, where: str = "") -> None:
+        super().__init__(message)
+        self.where = where
+
+    @staticmethod
+    def at(where: str, cause: str) -> "EntryError":
+        return EntryError(f"{where}: {cause}", where)
+
+    def is_in(self, entry: str) -> bool:
+        return f"{self.where}.".startswith(f"{entry}.")
 
 
 class Unsupported(KregError):

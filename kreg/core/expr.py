@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from kreg.core.errors import KregError, suggestion
+from kreg.core.errors import EntryError, KregError, suggestion
 
 MAX_LENGTH = 1000
 MAX_BITS = 256
@@ -133,7 +133,7 @@ class Expr:
             raise self._error(str(error)) from None
 
     def _error(self, cause: str) -> KregError:
-        return KregError(f'{self.where}: "{self.text}": {cause}')
+        return EntryError.at(self.where, f'"{self.text}": {cause}')
 
     def __call__(self, scope: Mapping[str, Any]) -> Any:
         try:

@@ -1,6 +1,5 @@
 """Where kreg keeps things, and careful reading and writing."""
 
-import codecs
 import os
 import tempfile
 from pathlib import Path
@@ -52,10 +51,14 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise KregError(f"{path}: cannot be read: {error.strerror}") from None
-    try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = data.decode() if is_shipped(path) or path == BUILTIN / "registry.toml" else _as_saved(data)
     if "\0" in text:
         raise KregError(f"{path}: is not a text file; save it as UTF-8 text")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _as_saved(data: bytes) -> str:
+    from bs4 import UnicodeDammit  # slow to import, and kreg's own files are all UTF-8
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    return text if text and data.strip(b"\xff\xfe") else ""  # it takes a byte-order mark alone for text

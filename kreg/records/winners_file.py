@@ -35,13 +35,15 @@ class Entry(Struct, forbid_unknown_fields=True):
     attrs: dict[str, Any] = {}
     epilogue: tuple[Step, ...] = ()
     tf32: bool = False
+    arithmetic: str = "float"
 
     def __post_init__(self) -> None:
         self.epilogue = tuple(replace(step, attrs=freeze(step.attrs)) for step in self.epilogue)
 
     @property
     def key(self) -> str:
-        return digest(self.device, self.op, self.inputs, self.outputs, self.attrs, self.epilogue, self.tf32)
+        problem = Problem(self.op, self.inputs, self.outputs, self.attrs, self.epilogue, self.tf32, self.arithmetic)
+        return digest(self.device, problem)
 
     def problem(self, registry: Registry) -> Problem:
         """Built anew by the registry, which refuses what is not a valid problem."""
@@ -51,6 +53,7 @@ class Entry(Struct, forbid_unknown_fields=True):
         own = {name: grouped[name] for name in op.inputs if grouped.get(name) is not None}
         attrs = freeze(self.attrs)
         problem = registry.problem(op.name, own, attrs, outputs=self.outputs, output_quant=quant, tf32=self.tf32)
+        problem = registry.at_precision(problem, self.arithmetic)
         operands = {name: tensor for name, tensor in self.inputs.items() if name not in problem.inputs}
         return registry.with_epilogue(problem, self.epilogue, operands) if self.epilogue else problem
 
@@ -101,6 +104,8 @@ def _fields(winner: Winner) -> dict[str, Any]:
     for tensor in (*problem["inputs"].values(), *problem["outputs"].values()):
         if not tensor.get("const"):
             tensor.pop("const", None)
+    if problem["arithmetic"] == "float":
+        del problem["arithmetic"]
     choice = {"kernel": winner.kernel, "config": dict(winner.config), "us": float(f"{winner.us:.4g}")}
     given = {key: value for key, value in problem.items() if value or key == "inputs"}
     return {"device": winner.device} | given | choice

@@ -1,9 +1,13 @@
 """Checksummed caches of things that can be rebuilt. Any doubt about an entry makes it a miss."""
 
+import atexit
 import contextlib
 import hashlib
 import os
 import shutil
+import time
+from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
 from kreg.core.errors import KregError
@@ -12,10 +16,15 @@ from kreg.core.files import cache_dir, write_atomically
 _MAGIC = b"kreg-blob-1\n"
 KINDS = ("binaries", "sources", "oracle", "captures")
 DEFAULT_LIMIT_MB = 2048
+_BLOCK = 4096
+_STEPS = 32  # a long run trims each time that it has written the limit over this
 
 
 class BlobCache:
+    _written = 0  # bytes, by this process since it last trimmed
+
     def __init__(self, kind: str) -> None:
+        trim_at_exit()
         self.folder = cache_dir(kind)
 
     def get(self, key: str) -> bytes | None:
@@ -35,6 +44,11 @@ class BlobCache:
         # A full or read-only disk costs a rebuild later, nothing more.
         with contextlib.suppress(OSError):
             write_atomically(self.folder / key, _header(key, data) + data)
+        BlobCache._written += max(len(data), _BLOCK)
+        with contextlib.suppress(KregError):
+            if BlobCache._written > limit_bytes() // _STEPS:
+                BlobCache._written = 0
+                trim(limit_bytes(), spared=["captures"])  # packs are read as a run goes on
 
     def discard(self, key: str) -> None:
         with contextlib.suppress(OSError):
@@ -47,13 +61,13 @@ def _header(key: str, data: bytes) -> bytes:
 
 
 def entries(kind: str) -> list[tuple[float, int, Path]]:
-    """The time of last use, size and path of each file."""
+    """The time of last use, size on disk and path of each file."""
     found = []
     with contextlib.suppress(OSError):
         for path in cache_dir(kind).iterdir():
             with contextlib.suppress(OSError):
                 status = path.stat()
-                found.append((status.st_mtime, status.st_size, path))
+                found.append((status.st_mtime, max(status.st_size, status.st_blocks * 512), path))
     return found
 
 
@@ -64,16 +78,37 @@ def limit_bytes() -> int:
     return int(text) << 20
 
 
-def trim(limit: int) -> None:
-    """Removes the least recently used files until all caches together fit `limit` bytes."""
-    total = 0
-    for _, size, path in sorted((entry for kind in KINDS for entry in entries(kind)), reverse=True):
+def trim(limit: int, spared: Collection[str] = ()) -> list[OSError]:
+    """Removes the least recently used files until all caches together fit `limit` bytes. Returns what went wrong."""
+    total, errors = sum(size for kind in spared for _, size, _ in entries(kind)), []
+    for _, size, path in sorted(
+        (entry for kind in KINDS if kind not in spared for entry in entries(kind)), reverse=True
+    ):
         total += size
-        if total > limit:
-            with contextlib.suppress(OSError):
-                path.unlink()
+        try:
+            if total > limit and path.is_dir():
+                shutil.rmtree(path)
+            elif total > limit:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            errors.append(error)
+    return errors
 
 
-def clear() -> None:
-    for kind in KINDS:
-        shutil.rmtree(cache_dir(kind), ignore_errors=True)
+def shrink(limit: int) -> None:
+    """Trims because the user asked, so a file that stays is an error. A negative limit empties the caches."""
+    if errors := trim(limit):
+        first = f"{errors[0].filename}: {errors[0].strerror}"
+        raise KregError(f"{len(errors)} cached files cannot be removed ({first}); allow writing to that folder")
+
+
+@cache
+def trim_at_exit() -> None:
+    began = time.time() - 2  # some file systems keep times no finer
+
+    def trim_if_grown() -> None:
+        with contextlib.suppress(OSError, KregError):
+            if any(folder.exists() and folder.stat().st_mtime >= began for folder in map(cache_dir, KINDS)):
+                trim(limit_bytes())
+
+    atexit.register(trim_if_grown)

@@ -61,6 +61,7 @@ class Record(Struct, omit_defaults=True):
     count: int = 1
     flops: float | None = None
     nbytes: int | None = None
+    counters: dict[str, float] | None = None
     error_map: ErrorMap | None = None
     reproduce: str = ""
     time: float = 0.0

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.check.runner import LocalRunner
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite
@@ -33,7 +33,7 @@ def verdicts(cpu_runner):
     """A kernel's results, up to its first failure."""
 
     def run(registry, op, kernel, runner=cpu_runner, pack=None, keep=lambda test: True, **checks):
-        suite = Suite(Supply(registry, pack), runner, Selector(registry, runner.device), Checks(**checks))
+        suite = Suite(CaseSupply(registry, pack), runner, Selector(registry, runner.device), Checks(**checks))
         results = []
         for test in filter(keep, suite.collect([op], kernel)):
             results += suite.run([test])

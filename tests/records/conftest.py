@@ -54,7 +54,7 @@ def project(tmp_path, home, monkeypatch):
 @pytest.fixture
 def kreg(home, runner, monkeypatch):
     """Runs a command in this process and on the shared worker, which is many times cheaper than `kreg_cli`."""
-    monkeypatch.setattr("kreg.cli.common.Common.runner", lambda self: contextlib.nullcontext(runner))
+    monkeypatch.setattr("kreg.cli.common.CommonOptions.runner", lambda self: contextlib.nullcontext(runner))
     monkeypatch.setattr("kreg.cli.common.pick_device", lambda text: runner.device)
 
     def run(*arguments, status=0):

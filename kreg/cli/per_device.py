@@ -11,13 +11,13 @@ import click
 
 from kreg.check.runner import Runner
 from kreg.cli.cluster import Cluster
-from kreg.cli.options import Common
+from kreg.cli.options import CommonOptions
 from kreg.cli.output import print_json, progress
 from kreg.core.errors import KregError
 
 
 @dataclass
-class Pass:
+class DeviceOutcome:
     """What a command found on one device."""
 
     device: str
@@ -34,12 +34,15 @@ class Pass:
 
 
 Update = Callable[[float, str], None]  # takes the share that is done, and a status line
-Work = Callable[[Update], Pass]
+Work = Callable[[Update], DeviceOutcome]
 
 
-def run_passes(
-    common: Common, cluster: Cluster | None, prepare: Callable[[Common, Runner], Work], open_ended: bool = False
-) -> list[Pass]:
+def run_per_device(
+    common: CommonOptions,
+    cluster: Cluster | None,
+    prepare: Callable[[CommonOptions, Runner], Work],
+    open_ended: bool = False,
+) -> list[DeviceOutcome]:
     """Every device's work is prepared before any of it starts, so that bad input stops the whole command."""
     with contextlib.ExitStack() as stack:
         if cluster:
@@ -60,7 +63,7 @@ def run_passes(
         return [works[0](partial(update, 0)), *(future.result() for future in others)]
 
 
-def conclude(passes: Sequence[Pass], as_json: bool, nothing: str) -> int:
+def conclude(passes: Sequence[DeviceOutcome], as_json: bool, nothing: str) -> int:
     """Prints the passes, and gives the exit status. `nothing` is the error when no pass did anything."""
     if as_json:
         document: dict[str, Any] = {

@@ -7,8 +7,8 @@ from kreg.cli.options import CommonOptions, common_options
 from kreg.cli.output import print_json
 from kreg.core.errors import KregError, suggestion
 from kreg.export import folder, subject
-from kreg.export.target import read_target
 from kreg.graph.planner import Options
+from kreg.runtime.profiles import read_target
 
 
 @click.command()

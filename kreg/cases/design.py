@@ -51,6 +51,7 @@ class Designer:
         if not pool:
             return []
         pool += self._with_default_config(pool) + self._with_missing_values(pool)
+        pool += self._around_blocks(pool)
         large = self._large(pool)
         if budget.product and (points := self._whole_product()):
             points += large + self._side_points(points)
@@ -89,6 +90,30 @@ class Designer:
                 added += itertools.islice(filter(None, variants), 1)
         return added
 
+    def _block_edges(self, point: Point) -> set[Feature]:
+        """Where each blocked axis of the point's tensors ends: in its first block or a later one, and how far in."""
+        layouts, features = self.explorer.kernel.storage.of(point.problem, point.config), set[Feature]()
+        for name, layout in layouts.items():
+            for axis, extent, block in zip(layout.axes, point.problem.tensors[name].shape, layout.blocks, strict=True):
+                ends = {0: "at", 1: "above", block - 1: "below"}.get(extent % block, "within")
+                if block > 1 and (self.budget.thorough or name in point.problem.outputs):
+                    features.add((f"block {name.rstrip('0123456789')} {axis}", (extent > block, ends)))
+        return features
+
+    def _around_blocks(self, pool: list[Point]) -> list[Point]:
+        """Points for the ends of the layouts' blocks that chance has left out."""
+        blocks = {block for layout in self.explorer.kernel.storage.layouts.values() for block in layout.blocks} - {1}
+        sizes = sorted({times * block + offset for block in blocks for times in (1, 2) for offset in (-1, 0, 1)})
+        seen, added = {feature for point in pool for feature in self._block_edges(point)}, []
+        for base in self.rng.sample(pool, min(len(pool), 3)) if sizes else ():
+            for name, size in itertools.product(base.draw.limits, sizes):
+                point = self.explorer.changed(base, {name: size}) if base.draw.stretches(name) else None
+                affordable = point and point.work <= (self.budget.most_work or math.inf) and point.cost <= _USUAL_COST
+                if point and affordable and not self._block_edges(point) <= seen:
+                    seen |= self._block_edges(point)
+                    added.append(point)
+        return added
+
     def _large(self, pool: list[Point]) -> list[Point]:
         problem = pool[0].problem
         added: list[Point] = []
@@ -108,7 +133,7 @@ class Designer:
             (f"pick {k}", pick.level) for k, pick in point.draw.picks.items() if pick.level != FREE
         }
         features |= {(f"tunable {name}", value) for name, value in point.config.items()}
-        features.add(("dtype", point.draw.dtype))
+        features |= {("dtype", point.draw.dtype), *self._block_edges(point)}
         for name, tensor in itertools.islice(reversed(point.problem.tensors.items()), 4):
             features |= {(f"large {name}", size) for size in self.budget.large if tensor.size > size}
         if point.config == self._default:
@@ -184,7 +209,8 @@ class Designer:
     def _sweep(self, point: Point) -> Iterator[Point | None]:
         """One size at a time goes below, to and above each tile, the configuration's own tiles first."""
         names = [name for name in point.draw.limits if point.draw.stretches(name)]
-        own = sorted(tiles_of(point.config), reverse=True)
+        layouts = self.explorer.kernel.storage.of(point.problem, point.config).values()
+        own = sorted({*tiles_of(point.config), *(size for one in layouts for size in one.blocks)} - {1}, reverse=True)
         others = [tile for tile in self.explorer.tiles(point.config) if tile not in own]
         # The simplest problem, with just one size set, brings a flat index to the edges of the largest tiles.
         simplest = self.explorer.replay(Recipe(point.draw.dtype, config=dict(point.config)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from kreg.cases.references import make_problem
 from kreg.core.expr import round_up
+from kreg.core.files import is_shipped
 from kreg.core.problem import Problem, Shape, Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.registry import Op, Registry
@@ -15,6 +16,7 @@ T = TypeVar("T")
 FREE = "free"  # the level of a value that was set outright, whatever range the family gives
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 29, 37, 67, 127, 257, 1021)
 _OFFSETS = {"below": -1, "at": 0, "above": 1}
+_USUAL_MOST = 130
 _STRETCHES_FROM = 8  # a size with a lower limit than this is a count of axes or inputs, as likely as not
 
 
@@ -37,6 +39,7 @@ class Draw:
     hints: Sequence[int] = ()  # numbers from a kernel's rules; given any, picks may leave the family's ranges
     any_size: bool = False  # also draws sizes that are at no edge
     wanted: Mapping[str, str] | None = None  # levels to take, and the first level for every other pick
+    bounded: bool = False  # whether a size keeps to a `most` that is stated, whatever the design wants
     picks: dict[str, Pick] = field(default_factory=dict)
     levels: dict[str, list[str]] = field(default_factory=dict)  # what each pick could have been
     limits: dict[str, int] = field(default_factory=dict)  # of the sizes
@@ -65,8 +68,9 @@ class Draw:
             return tuple(hint if self.rng.random() < 0.8 else number for number in self.rng.choice(numbers))
         return self.rng.randrange(len(options))
 
-    def size(self, name: str, most: int = 130, long: int = 0) -> int:
+    def size(self, name: str, most: int | None = None, long: int = 0) -> int:
         name = self._unused(name)
+        bounded, most = self.bounded and most is not None, _USUAL_MOST if most is None else most
         may_be_long = long and self.allow_long and all(pick.level != "long" for pick in self.picks.values())
         tiles = [tile for tile in self.tiles if tile < most]
         self.limits[name] = max(most, long)
@@ -76,6 +80,8 @@ class Draw:
             fits = pick.value <= most or pick.level == FREE or (pick.level == "long" and may_be_long)
         if not pick or isinstance(pick.value, tuple) or not fits:
             pick = self._size(name, most, long, tiles)
+        if bounded and pick.level == FREE and isinstance(pick.value, int) and pick.value > self.limits[name]:
+            pick = Pick(FREE, self.limits[name])
         self.picks[name] = pick
         assert isinstance(pick.value, int)
         return pick.value
@@ -143,5 +149,7 @@ def sample_problem(registry: Registry, op: Op, sample: Sample, dtype: str, tf32:
 
 def draw_problem(registry: Registry, op: Op, draw: Draw, tf32: bool = False) -> Problem:
     """Raises KregError if the op refuses what was drawn."""
+    # The built-in families hold at any size, so their limits only keep tests cheap.
+    draw.bounded = bool(op.samples and not is_shipped(op.samples.path))
     sample = op.samples({"pick": draw}) if op.samples else any_shape(draw, op)
     return sample_problem(registry, op, sample, draw.dtype, tf32)

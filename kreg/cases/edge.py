@@ -81,7 +81,7 @@ class Edges:
         explorer, op = self.explorer, self.explorer.op
         folders = {Path(__file__).parent, TEMPLATES / "lib", *(h.path.parent for h in (op.shape, op.samples) if h)}
         code = sorted(map(python_in, folders)), self.kernel.path.read_bytes()
-        entry = str(self.kernel), self.kernel.table, self.kernel.tunables, op.table
+        entry = str(self.kernel), self.kernel.table, self.kernel.tunables, op.table, list(map(str, self.kernel.require))
         key = digest(
             "design", code, entry, explorer.device, explorer.precision, explorer.pinned, self.seed, self.budget
         )

@@ -1,7 +1,7 @@
 """Holds an output to its expected values, and says what is wrong with it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,16 @@ import numpy as np
 from kreg.check.workload import Expected, Noise, Tolerance
 from kreg.core.case import Array
 from kreg.core.dtypes import DTYPES, DType
+from kreg.core.layout import parse_layout
+from kreg.core.plan import Buffer
 from kreg.core.trial import ErrorMap
 
+SCATTERED = "they are spread throughout"
+_NEAR_MISS = 100  # times the allowance
+_ALLOWANCE_KEYS = (
+    "; this is a near miss: if the kernel is right, set its op's error.magnitude, error.terms and error.ulps, "
+    "or its own error.factor (docs/testing.md)"
+)
 _CHUNK = 1 << 15  # elements; the temporaries stay in cache
 _MAP_CELLS = 32
 _LOW_BITS = (1 << 13) - 1  # those of a float32 that a 10-bit mantissa lacks
@@ -32,6 +40,8 @@ def judge(name: str, actual: Array, expected: Expected, tolerance: Tolerance) ->
             shares = shares_used(actual, expected, tolerance)
             kind = "too few bits" if _only_low_bits_differ(actual, expected, shares) else "wrong values"
             message = describe(name, actual, expected, shares, kind)
+            if used < _NEAR_MISS and not (expected.exact or tolerance.overridden):
+                message += _ALLOWANCE_KEYS
             return Verdict(used, message, (shares > 1).reshape(expected.value.shape))
         return _judge_noise(name, actual, expected, noise, tolerance, used) if noise else Verdict(used)
 
@@ -111,7 +121,8 @@ def _judge_noise(
     wrong = (shares > min(limit, rms / 2)).reshape(expected.value.shape)
     worst = _element(name, actual, expected, int(shares.argmax()))
     message = f"too few bits, or a term lost: {cause}; {wrong.sum()} of {wrong.size} elements differ; {worst}"
-    return Verdict(max(rms / limit, math.nextafter(1, 2)), f"{message}; {clusters(wrong)}", wrong)
+    message += f"; {clusters(wrong)}" + _ALLOWANCE_KEYS * (1 < rms / limit < 4)
+    return Verdict(max(rms / limit, math.nextafter(1, 2)), message, wrong)
 
 
 def _ends_in_zeros(got: Array, telling: Array) -> bool:
@@ -153,6 +164,26 @@ def describe(name: str, actual: Array, expected: Expected, shares: Array, kind: 
     return f"{message}; {clusters(wrong)}"
 
 
+def padding_fault(spec: Buffer, stored: Array, poisoned: Callable[[Array], Array] | None = None) -> str | None:
+    """The next kernel takes an output's padding for zeros. `poisoned` marks the elements that were never written."""
+    if not spec.layout or spec.size == math.prod(spec.shape):
+        return None
+    layout = parse_layout(spec.layout)
+    padded = layout.unpack_padded(stored, spec.shape)
+    with np.errstate(invalid="ignore"):
+        dirty = padded != 0
+    dirty[tuple(map(slice, spec.shape))] = False
+    if not dirty.any():
+        return None
+    index = [int(coordinate) for coordinate in np.unravel_index(dirty.argmax(), dirty.shape)]
+    axis = next(axis for axis, extent in enumerate(spec.shape) if index[axis] >= extent)
+    unwritten = poisoned and layout.unpack_padded(poisoned(stored), spec.shape)[*index]
+    found = "it was not written" if unwritten else f"it holds {float(padded[*index]):.9g}"
+    count = f'{dirty.sum()} of the {spec.size - math.prod(spec.shape)} elements that pad {spec.name} in "{spec.layout}"'
+    first = f"{spec.name}{index}, where {layout.axes[axis]} has {spec.shape[axis]}"
+    return f"padding not zero: {count} are not 0; the first is {first}: {found}; a kernel must write zeros there"
+
+
 def clusters(wrong: Array) -> str:
     """Names the axes along which the wrong elements are confined, or else the borders that they fill."""
     axes = range(wrong.ndim)
@@ -164,7 +195,7 @@ def clusters(wrong: Array) -> str:
         if note := _confined(axis, filled := shares[axis] > 0.75):
             notes.append(note)
             rest = rest.compress(~filled, axis)
-    return f"they cluster on {' or '.join(notes)}" if notes and not rest.any() else "they are spread throughout"
+    return f"they cluster on {' or '.join(notes)}" if notes and not rest.any() else SCATTERED
 
 
 def _confined(axis: int, marked: Array) -> str | None:

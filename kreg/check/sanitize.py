@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from typing import ClassVar
 
-from kreg.check.compare import error_map, judge
+from kreg.check.compare import error_map, judge, padding_fault
 from kreg.check.runner import LocalRunner
 from kreg.check.verify import Job
 from kreg.core.device import Device
@@ -48,15 +48,17 @@ def _simulate(job: Job, timeout: float) -> Trial:
     session, workload = _Worker.session, job.workload.value
     executable = Executable(session, job.plan)
     _Worker.kept.append(executable)
+    specs, used = {spec.name: spec for spec in job.plan.buffers}, 0.0
     for name, array in workload.inputs.items():
-        session.upload(executable.buffers[name], array)
+        session.upload(executable.buffers[name], specs[name].pack(array))
     executable.run_within(timeout)
-    dtypes, used = {buffer.name: buffer.dtype for buffer in job.plan.buffers}, 0.0
     for name, expected in workload.expected.items():
-        actual = session.download(executable.buffers[name], dtypes[name], expected.value.shape)
-        verdict = judge(name, actual, expected, job.tolerance)
+        stored = session.download(executable.buffers[name], specs[name].dtype, (specs[name].size,))
+        verdict = judge(name, specs[name].unpack(stored), expected, job.tolerance)
         if verdict.wrong is not None:
             return Trial("fail", f"under Oclgrind: {verdict.message}", error_map=error_map(name, verdict.wrong))
+        if cause := padding_fault(specs[name], stored):
+            return Trial("fail", f"under Oclgrind: {cause}")
         used = max(used, verdict.used)
     return Trial("pass", used=used)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kreg.check.compare import clusters, error_map, judge
+from kreg.check.compare import SCATTERED, clusters, error_map, judge, padding_fault
 from kreg.check.workload import Tolerance, Workload
 from kreg.codegen.ctext import without_comments
 from kreg.core.case import Array, Arrays
@@ -34,6 +34,7 @@ _POISONS = (
 )
 _THIRD_RUN_BYTES = 1 << 22  # a plan with more memory than this is run only twice
 _OWN_ARRAYS = re.compile(r"\b(?:__)?local\b|\b(?:float|half|u?int|u?short|u?char|u?long)\d* \w+\[")
+_LOCAL_MEMORY = re.compile(r"\b(?:__)?local\b")
 _ATOMICS = re.compile(r"\batom(?:ic)?_\w+\s*\(|\b(?:red|atom)\.\w+")
 
 
@@ -106,17 +107,22 @@ class _CheckedRun:
             self.executable = Executable(_Worker.session, job.plan, inner)
         self.outputs = {name: buffer for name, buffer in self.buffers.items() if buffer.spec.role == "output"}
         self.warning = ""
+        self.inputs = self._stored(self.workload.inputs)
+
+    def _stored(self, inputs: Arrays) -> Arrays:
+        return {name: self.buffers[name].spec.pack(array) for name, array in inputs.items()}
 
     def _source_has(self, pattern: re.Pattern[str]) -> bool:
         return any(_uses(pattern, program.source) for program in self.job.plan.programs)
 
     def check(self, keep_binary: bool) -> Trial:
-        self._run(_POISONS[0], self.workload.inputs)
+        self._run(_POISONS[0], self.inputs)
         if keep_binary or not _Worker.session.compiles_lazily:
             self.executable.save_binaries()
         first = {name: buffer.read() for name, buffer in self.outputs.items()}
         if self.job.save_to:
-            save_outputs(self.job.save_to, first, self.workload)
+            dense = {name: self.outputs[name].spec.unpack(stored) for name, stored in first.items()}
+            save_outputs(self.job.save_to, dense, self.workload)
         self._check_memory()
         used = max((self._judge(name, actual) for name, actual in first.items()), default=0.0)
         self._repeat(_POISONS[1], first, "on a second call")
@@ -126,9 +132,11 @@ class _CheckedRun:
 
     def _repeat_after_other_inputs(self, first: Arrays) -> None:
         """Shows a kernel that keeps, among its packed constants, something that it took from a call's inputs."""
-        poisons, inputs = _POISONS[2], self.workload.inputs
+        poisons, dense = _POISONS[2], self.workload.inputs
         if any(buffer.role == "packed" for buffer in self.job.plan.buffers):
-            self._run(poisons, inputs | {name: np.flip(inputs[name]) for name in self.workload.varying})
+            self._run(
+                poisons, self.inputs | self._stored({name: np.flip(dense[name]) for name in self.workload.varying})
+            )
             poisons = {role: poison for role, poison in poisons.items() if role != "packed"}
         self._repeat(poisons, first, "on a later call")
 
@@ -151,12 +159,12 @@ class _CheckedRun:
                     f"out-of-bounds write {side} of {name}, which has {buffer.spec.size} elements: "
                     f"{stray.size} changed in its guard zone, the first at index {stray[0]}"
                 )
-        for name, array in self.workload.inputs.items():
+        for name, array in self.inputs.items():
             if not self.buffers[name].holds(array):
                 raise Fault(f"input modified: the kernel changed its input {name}")
 
     def _repeat(self, poisons: dict[str, int], first: Arrays, when: str) -> None:
-        self._run(poisons, self.workload.inputs)
+        self._run(poisons, self.inputs)
         self._check_memory()
         for name, buffer in self.outputs.items():
             if buffer.holds(first[name]):
@@ -177,26 +185,43 @@ class _CheckedRun:
             else:
                 raise Fault(f"not repeatable: {changed.sum()} of {changed.size} elements of {name} changed; {causes}")
 
-    def _judge(self, name: str, actual: Array) -> float:
+    def _judge(self, name: str, stored: Array) -> float:
+        buffer = self.outputs[name]
+        used = self._judge_values(name, stored)
+        if cause := padding_fault(buffer.spec, stored, buffer.poisoned):
+            raise Fault(cause)
+        return used
+
+    def _judge_values(self, name: str, stored: Array) -> float:
         buffer, expected = self.outputs[name], self.workload.expected.get(name)
         if expected is None:
             return 0.0
+        actual = buffer.spec.unpack(stored)
         verdict = judge(name, actual, expected, self.job.tolerance)
         if verdict.wrong is None:
             return verdict.used
-        if (unwritten := _unwritten(buffer, actual, verdict.wrong)).any():
+        if (unwritten := _unwritten(buffer, stored, verdict.wrong)).any():
             count = f"{unwritten.sum()} of {actual.size} elements of {name} still hold the poison"
             index = [int(coordinate) for coordinate in np.unravel_index(unwritten.argmax(), unwritten.shape)]
             example = f"the first is {name}{index}: expected {float(expected.value[*index]):.9g}"
             message = f"output not written, or read before it was written: {count}; {example}; {clusters(unwritten)}"
             raise Fault(message, name, verdict.wrong)
-        raise Fault(verdict.message, name, verdict.wrong)
+        raise Fault(verdict.message + self._advice(clusters(verdict.wrong) == SCATTERED), name, verdict.wrong)
+
+    def _advice(self, scattered: bool) -> str:
+        """Where the wrong elements show no pattern, says what else might show the cause."""
+        advice = ""
+        if scattered and self._source_has(_LOCAL_MEMORY):
+            advice += "; the kernel uses local memory, so try --sanitize, which finds races and missing barriers"
+        if layouts := [f'{spec.name} as "{spec.layout}"' for spec in self.job.plan.buffers if spec.layout]:
+            advice += f"; these are the tensor's own coordinates, and the kernel must index {' and '.join(layouts)}"
+        return advice
 
 
-def _unwritten(buffer: GuardedBuffer, actual: Array, wrong: Array) -> Array:
-    poisoned = buffer.poisoned(actual).reshape(wrong.shape) & wrong
+def _unwritten(buffer: GuardedBuffer, stored: Array, wrong: Array) -> Array:
+    poisoned = buffer.spec.unpack(buffer.poisoned(stored)).reshape(wrong.shape) & wrong
     # A wrong byte is the poison's by chance now and then.
-    return poisoned if actual.itemsize > 1 or 2 * poisoned.sum() > wrong.sum() else np.zeros_like(wrong)
+    return poisoned if stored.itemsize > 1 or 2 * poisoned.sum() > wrong.sum() else np.zeros_like(wrong)
 
 
 def _differ(a: Array, b: Array) -> Array:
@@ -230,10 +255,15 @@ def time_together(jobs: Sequence[Job], seconds: float, timeout: float) -> list[t
     session, workload = _Worker.session, jobs[0].workload.value
     _Worker.verified = None
     _Worker.guards.release()
-    tensors = {b.name: session.allocate(b.nbytes) for b in jobs[0].plan.buffers if b.role in ("input", "output")}
-    for name, array in workload.inputs.items():
-        session.upload(tensors[name], array)
-    executables = [Executable(session, job.plan, tensors) for job in jobs]
+    specs = dict.fromkeys(spec for job in jobs for spec in job.plan.buffers if spec.role in ("input", "output"))
+    shared = {spec: session.allocate_for(spec) for spec in specs}  # plans with other layouts get their own
+    for spec, memory in shared.items():
+        if spec.role == "input":
+            session.upload(memory, spec.pack(workload.inputs[spec.name]))
+    executables = [
+        Executable(session, job.plan, {spec.name: shared[spec] for spec in job.plan.buffers if spec in shared})
+        for job in jobs
+    ]
     for executable in executables:
         executable.run_within(timeout)
         executable.save_binaries()

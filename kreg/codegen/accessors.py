@@ -1,29 +1,51 @@
-"""How templates read and write tensors: storage types, vectors and broadcasting."""
+"""How templates read and write tensors: storage types, layouts, vectors and broadcasting."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from kreg.codegen.ctext import grouped, strided_index, vector
+from kreg.codegen.coordinates import Access, dense_layout, stored_coordinates, unravel, write_pixel
+from kreg.codegen.ctext import grouped, lane, strided_index, vector
+from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES, NARROW_FLOATS
+from kreg.core.errors import BuildError
+from kreg.core.layout import LANES, Layout, parse_layout
 from kreg.core.problem import Shape, Tensor
 
-# (value, index, width, aligned, column) to the expression that is stored in its place.
-Finisher = Callable[[str, str, int, bool, str | None], str]
+_HALF_PRAGMA = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
+
+
+class Finisher(Protocol):
+    """Gives the expression that is stored in a value's place."""
+
+    def at_index(self, value: str, index: str, width: int, aligned: bool, column: str | None) -> str: ...
+
+    def at_coordinates(self, value: str, coordinates: Sequence[str], width: int, aligned: bool, axis: int) -> str: ...
 
 
 class Accessor:
     """A tensor as a template sees it. It also has its Tensor's attributes: shape, size, dtype and so on.
 
-    Indices are flat and count elements. `aligned` promises that the index is a multiple of `width`.
+    An index is flat and counts elements, or is a tuple of coordinates. Either means the same in every layout.
+    `aligned` promises that the flat index, or the coordinate on `axis`, is a multiple of `width`.
     """
 
-    def __init__(self, name: str, tensor: Tensor, writable: bool, helpers: dict[str, str], sm: int = 0) -> None:
-        self.ptr, self.tensor, self.writable = name, tensor, writable
+    def __init__(
+        self,
+        name: str,
+        tensor: Tensor,
+        writable: bool,
+        helpers: dict[str, str],
+        device: Device,
+        layout: Layout | None = None,
+    ) -> None:
+        self.ptr, self.tensor, self.writable, self.layout = name, tensor, writable, layout
+        self.leaves_padding = False  # whether its stores miss some of the padding
+        self._device, self._stored_shape = device, tensor.shape
         self.ctype = DTYPES[tensor.dtype].compute  # what `load` gives and `store` takes
         self.storage = DTYPES[tensor.dtype].storage
         self.finisher: Finisher | None = None
-        self._helpers = helpers
-        self._converts_pairs = sm >= 80  # NVIDIA's instructions for two 16-bit floats at once
+        self.helpers = helpers
+        self._converts_pairs = device.sm >= 80  # NVIDIA's instructions for two 16-bit floats at once
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.tensor, name)
@@ -31,13 +53,122 @@ class Accessor:
     def __str__(self) -> str:
         return self.ptr
 
+    def _but(self, **changes: object) -> "Accessor":
+        view = Accessor.__new__(Accessor)
+        vars(view).update(vars(self), **changes)
+        return view
+
+    @property
+    def memory(self) -> "Accessor":
+        """A buffer's elements as they are stored, flat and with no epilogue."""
+        return self._but(tensor=Tensor((self.stored_size,), self.tensor.dtype), layout=None, finisher=None)
+
+    @property
+    def read_only(self) -> "Accessor":
+        """For a launch that reads what an earlier one wrote. One launch cannot both read and write an image."""
+        return self._but(writable=False, finisher=None)
+
+    @property
+    def as_image(self) -> "Accessor":
+        """A flat buffer, read through a 1-D image over it."""
+        if self.layout or self.tensor.size % LANES:
+            raise BuildError(f"{self}.as_image needs a dense buffer whose size is a multiple of {LANES}")
+        flat = Tensor((self.tensor.size,), self.tensor.dtype)
+        return self.read_only._but(tensor=flat, _stored_shape=flat.shape, layout=parse_layout("i -> i/4 | i%4"))
+
+    @property
+    def as_half(self) -> "Accessor":
+        """A float16 tensor whose loads give `half`, for a kernel that computes in it."""
+        if self.tensor.dtype != "float16":
+            raise BuildError(f"{self}.as_half needs a float16 tensor, and {self} is {self.tensor.dtype}")
+        self.helpers.setdefault(_HALF_PRAGMA, _HALF_PRAGMA)
+        return self.read_only._but(ctype="half")
+
+    @property
+    def is_image(self) -> bool:
+        return bool(self.layout and self.layout.image_rank)
+
+    @property
+    def stored_size(self) -> int:
+        """In elements, with the padding."""
+        return self.layout.size(self._stored_shape) if self.layout else self.tensor.size
+
+    @property
+    def pixel_type(self) -> tuple[str, str]:
+        """The suffix of the image functions for this tensor, and the type of a lane in them."""
+        if self.ctype == "half" and self._device.half:
+            return "h", "half"
+        if DTYPES[self.tensor.dtype].is_float:
+            return "f", "float"
+        return ("ui", "uint") if self.storage.startswith("u") else ("i", "int")
+
+    def convert_pixel(self, pixel: str) -> str:
+        lanes = ", ".join(f"({self.ctype})pixel.s{index}" for index in range(LANES))
+        returns, parameter = f"{self.ctype}{LANES}", f"{self.pixel_type[1]}{LANES} pixel"
+        return f"{self.helper(returns, f'pixel_to_{self.ctype}', parameter, f'return ({returns})({lanes});')}({pixel})"
+
+    def has_runs_of(self, width: int) -> bool:
+        """Whether an aligned vector along the last axis lies together in memory."""
+        if not self.layout:
+            return True
+        last = self.layout.digits[-1]
+        return (last.axis, last.step) == (self.tensor.rank - 1, 1) and last.count > 0 and last.count % width == 0
+
+    def coordinates(self, stored_index: str) -> tuple[str, ...]:
+        """Of the element at a position in memory; in padding they are past the end of an axis."""
+        return tuple(stored_coordinates(self.layout or dense_layout(self.tensor.rank), self._shape, stored_index))
+
+    def contains(self, coordinates: Sequence[str]) -> str:
+        """A condition: the coordinates of a stored element are not in padding."""
+        padded = self.layout.padded(self._shape) if self.layout else self._shape
+        ends = zip(coordinates, self._shape, padded, strict=True)
+        return " && ".join(f"{at} < {extent}" for at, extent, stored in ends if extent < stored) or "true"
+
+    def store_stored(self, stored_index: str, value: str, width: int) -> str:
+        """Writes an aligned vector, or an image's pixel, at a position in memory. It applies no epilogue."""
+        if not self.layout or not self.layout.image_rank:
+            return self.memory.store(stored_index, value, width, aligned=True)
+        pixel = unravel(f"{grouped(stored_index)} / {LANES}", self.layout.pixels(self._shape)[::-1])
+        return write_pixel(self, pixel[0] if len(pixel) == 1 else f"(int2)({pixel[1]}, {pixel[0]})", value)
+
+    @property
+    def _shape(self) -> Shape:
+        return self._stored_shape if self.layout else self.tensor.shape
+
+    def _pieces(self, index: object, width: int, aligned: bool, axis: int) -> list[tuple[list[str], Access]]:
+        """A vector is one access, unless a flat index lets it leave its row: then each lane is one."""
+        shape = self._shape
+        if isinstance(index, tuple | list):
+            if len(index) != len(shape) or not -len(shape) <= axis < len(shape):
+                raise BuildError(
+                    f"{self} has {len(shape)} axes, and is given {len(index)} coordinates with axis={axis}"
+                )
+            return [(list(map(str, index)), Access(self, shape, width, aligned, axis))]
+        if width == 1 or len(shape) == 1 or (aligned and shape[-1] % width == 0):
+            return [(unravel(str(index), shape), Access(self, shape, width, aligned, -1))]
+        return [(unravel(f"{index} + {at}", shape), Access(self, shape, 1, True, -1)) for at in range(width)]
+
     @property
     def parameter(self) -> str:
+        if self.layout and self.layout.image_rank:
+            kind = "image2d_t" if self.layout.image_rank == 2 else "image1d_buffer_t"
+            return f"{'__write_only' if self.writable else '__read_only'} {kind} {self.ptr}"
         return f"__global {'' if self.writable else 'const '}{self.storage} *restrict {self.ptr}"
 
-    def load(self, index: object, width: int = 1, aligned: bool = False) -> str:
-        """An expression for `width` consecutive elements."""
-        index, dtype, suffix = str(index), self.tensor.dtype, vector("", width)
+    def load(
+        self, index: object, width: int = 1, aligned: bool = False, inside: str | None = None, axis: int = -1
+    ) -> str:
+        """An expression for `width` consecutive elements. Where the condition `inside` is false, they are zeros."""
+        if self.is_image and self.writable:
+            raise BuildError(f"{self} is an image that this launch writes; in a later launch, use {self}.read_only")
+        if self.layout or (isinstance(index, tuple | list) and index):
+            loads = [access.load(at, inside) for at, access in self._pieces(index, width, aligned, axis)]
+            return loads[0] if len(loads) == 1 else f"({self.ctype}{width})({', '.join(loads)})"
+        if inside is not None:
+            return f"({grouped(inside)} ? {self.load(index, width, aligned)} : ({vector(self.ctype, width)})(0))"
+        index, dtype, suffix = _flat(index), self.tensor.dtype, vector("", width)
+        if self.ctype == "half":
+            return self._raw_load("half", index, width, aligned)
         if dtype == "float16" and width == 1:
             return f"vload_half(0, {self._at(index)})"
         if dtype == "float16":
@@ -48,9 +179,15 @@ class Accessor:
             return f"as_float{suffix}(convert_uint{suffix}({raw}) << 16)"
         return raw if self.storage == self.ctype else f"convert_{self.ctype}{suffix}({raw})"
 
-    def load_broadcast(self, index: object, shape: Shape, width: int = 1, aligned: bool = False) -> str:
-        """The elements that broadcast to the flat `index` of `shape`."""
+    def load_broadcast(self, index: object, shape: Shape, width: int = 1, aligned: bool = False, axis: int = -1) -> str:
+        """The elements that broadcast to `index` of `shape`."""
         own = (1,) * (len(shape) - self.tensor.rank) + self.tensor.shape
+        if isinstance(index, tuple | list):
+            lacking, along = len(shape) - self.tensor.rank, axis % max(len(shape), 1)
+            at = ["0" if extent == 1 else coordinate for coordinate, extent in zip(index, own, strict=True)][lacking:]
+            if width > 1 and own[along] == 1:
+                return f"({self.ctype}{width})({self.load(at)})"
+            return self.load(at, width, aligned, axis=along - lacking if width > 1 else -1)
         if own == tuple(shape):
             return self.load(index, width, aligned)
         strides = [0 if extent == 1 else step for extent, step in zip(own, Tensor(own).strides, strict=True)]
@@ -64,11 +201,17 @@ class Accessor:
             run *= axes.pop()[0]
         if self.tensor.size == 1 or (aligned and run % width == 0):
             return self.load(offset, width, True) if has else f"({self.ctype}{width})({self.load(offset)})"
-        lanes = (self.load(strided_index(f"{index} + {lane}", shape, strides)) for lane in range(width))
+        lanes = (self.load(strided_index(f"{index} + {at}", shape, strides)) for at in range(width))
         return f"({self.ctype}{width})({', '.join(lanes)})"
 
     def finish(
-        self, index: object, value: str, width: int = 1, aligned: bool = False, column: object | None = None
+        self,
+        index: object,
+        value: str,
+        width: int = 1,
+        aligned: bool = False,
+        column: object | None = None,
+        axis: int = -1,
     ) -> str:
         """`value` after the epilogue, for a kernel that must do its own storing.
 
@@ -76,14 +219,27 @@ class Accessor:
         """
         if not self.finisher:
             return value
-        return self.finisher(value, str(index), width, aligned, None if column is None else str(column))
+        if isinstance(index, tuple | list) and index:
+            return self.finisher.at_coordinates(value, list(map(str, index)), width, aligned, axis % len(index))
+        return self.finisher.at_index(value, _flat(index), width, aligned, None if column is None else str(column))
 
     def store(
-        self, index: object, value: str, width: int = 1, aligned: bool = False, column: object | None = None
+        self,
+        index: object,
+        value: str,
+        width: int = 1,
+        aligned: bool = False,
+        column: object | None = None,
+        axis: int = -1,
     ) -> str:
         """A statement, without its semicolon, that applies the epilogue and writes `width` elements."""
-        value = self.finish(index, value, width, aligned, column)
-        index, dtype, suffix = str(index), self.tensor.dtype, vector("", width)
+        value = self.finish(index, value, width, aligned, column, axis)
+        if self.layout or (isinstance(index, tuple | list) and index):
+            pieces = self._pieces(index, width, aligned, axis)
+            self.leaves_padding |= not pieces[0][1].fills_padding
+            parts = [value] if len(pieces) == 1 else [lane(f"({value})", at, width) for at in range(width)]
+            return ", ".join(access.store(at, part) for (at, access), part in zip(pieces, parts, strict=True))
+        index, dtype, suffix = _flat(index), self.tensor.dtype, vector("", width)
         if dtype == "float16" and width == 1:
             return f"vstore_half({value}, 0, {self._at(index)})"
         storage = self.storage
@@ -91,7 +247,7 @@ class Accessor:
             return f"*(__global {vector('uint', width // 2)} *)({self._at(index)}) = {self._to_pairs(width)}({value})"
         if dtype == "float16":
             body = f"ushort{width} bits; vstore_half{width}(value, 0, (half *)&bits); return bits;"
-            value = f"{self._helper(f'ushort{width}', f'to_half{width}', f'float{width} value', body)}({value})"
+            value = f"{self.helper(f'ushort{width}', f'to_half{width}', f'float{width} value', body)}({value})"
             storage = "ushort"
         elif dtype == "bfloat16":
             # Rounds to nearest even; the carry would turn some NaNs into infinities or zeros.
@@ -100,7 +256,7 @@ class Accessor:
                 f"bits = isnan(value) ? (uint{suffix})(0x7fc00000u) : bits + 0x7fffu + (bits >> 16 & 1u);\n"
                 f"return convert_ushort{suffix}(bits >> 16);"
             )
-            value = f"{self._helper(f'ushort{suffix}', f'to_bfloat{suffix}', f'float{suffix} value', body)}({value})"
+            value = f"{self.helper(f'ushort{suffix}', f'to_bfloat{suffix}', f'float{suffix} value', body)}({value})"
         elif storage != self.ctype:
             value = f"convert_{storage}{suffix}({value})"
         if width == 1:
@@ -124,25 +280,30 @@ class Accessor:
     def _from_half(self, width: int) -> str:
         body = f"return vload_half{width}(0, (const half *)&bits);"
         if self._converts_pairs:
-            one = self._helper(
+            one = self.helper(
                 "float",
                 "from_half",
                 "ushort bits",
                 'float v;\nasm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"(bits));\nreturn v;',
             )
-            body = f"return (float{width})({', '.join(f'{one}(bits.s{lane:x})' for lane in range(width))});"
-        return self._helper(f"float{width}", f"from_half{width}", f"ushort{width} bits", body)
+            body = f"return (float{width})({', '.join(f'{one}(bits.s{at:x})' for at in range(width))});"
+        return self.helper(f"float{width}", f"from_half{width}", f"ushort{width} bits", body)
 
     def _to_pairs(self, width: int) -> str:
         kind = "f16" if self.tensor.dtype == "float16" else "bf16"
         convert = (
             f'uint bits;\nasm("cvt.rn.{kind}x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));\nreturn bits;'
         )
-        pair = self._helper("uint", f"pair_{kind}", "float low, float high", convert)
-        pairs = ", ".join(f"{pair}(value.s{lane:x}, value.s{lane + 1:x})" for lane in range(0, width, 2))
+        pair = self.helper("uint", f"pair_{kind}", "float low, float high", convert)
+        pairs = ", ".join(f"{pair}(value.s{at:x}, value.s{at + 1:x})" for at in range(0, width, 2))
         returns = vector("uint", width // 2)
-        return self._helper(returns, f"to_{kind}x{width}", f"float{width} value", f"return ({returns})({pairs});")
+        return self.helper(returns, f"to_{kind}x{width}", f"float{width} value", f"return ({returns})({pairs});")
 
-    def _helper(self, returns: str, name: str, parameters: str, body: str) -> str:
-        self._helpers.setdefault(name, f"static inline {returns} {name}({parameters}) {{\n{body}\n}}")
+    def helper(self, returns: str, name: str, parameters: str, body: str) -> str:
+        self.helpers.setdefault(name, f"static inline {returns} {name}({parameters}) {{\n{body}\n}}")
         return name
+
+
+def _flat(index: object) -> str:
+    """A scalar has no coordinates."""
+    return "0" if isinstance(index, tuple | list) else str(index)

@@ -1,40 +1,64 @@
 """Collects the buffers, launches and programs of a plan."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kreg.core.device import Device
-from kreg.core.errors import BuildError
+from kreg.core.errors import BuildError, DoesNotFit
 from kreg.core.expr import round_up
+from kreg.core.layout import Layout
 from kreg.core.plan import Buffer, HostCall, Launch, Plan, Program, Role, Scalar
-from kreg.core.problem import Problem
+from kreg.core.problem import Problem, Tensor
 from kreg.registry import Registry
+from kreg.registry.storage import misfit
 
 MAX_ITEMS = 2**36  # work-items in one launch
 
 
 class PlanBuilder:
-    def __init__(self, registry: Registry, problem: Problem, device: Device, where: str) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        problem: Problem,
+        device: Device,
+        where: str,
+        layouts: Mapping[str, Layout] | None = None,
+    ) -> None:
         self.registry, self.problem, self.device, self.where = registry, problem, device, where
         self.scope = registry.scope(problem, device)
         self.fused = False  # whether the kernel has applied the problem's epilogue
         self.host: HostCall | None = None
         self.buffers: dict[str, Buffer] = {}
+        self.layouts: dict[str, Layout] = {}  # of the buffers that are not dense
+        self.unpadded: list[str] = []  # the outputs whose padding no launch has written yet
         self._programs: list[Program] = []
         self._launches: list[Launch] = []
         for name, tensor in problem.tensors.items():
-            self.add_buffer(name, "input" if name in problem.inputs else "output", tensor.dtype, tensor.size)
+            self.add_buffer(name, "input" if name in problem.inputs else "output", tensor, (layouts or {}).get(name))
 
-    def add_buffer(self, name: str, role: Role, dtype: str, size: int) -> None:
+    def add_buffer(self, name: str, role: Role, tensor: Tensor, layout: Layout | None = None) -> None:
         if name in self.buffers:
             raise BuildError(f'{self.where}: two buffers are named "{name}"')
-        if not 0 <= size < 2**31:
-            raise BuildError(f"{self.where}: the buffer {name} has {size:,} elements, outside 32-bit indexing")
-        self.buffers[name] = Buffer(name, role, dtype, int(size))
+        if not 0 <= tensor.size < 2**31:
+            raise BuildError(f"{self.where}: the buffer {name} has {tensor.size:,} elements, outside 32-bit indexing")
+        if layout:
+            self.check_fit(name, tensor, layout)
+            self.layouts[name] = layout
+        self.buffers[name] = Buffer.holding(name, role, tensor.dtype, tuple(map(int, tensor.shape)), layout)
+
+    def check_fit(self, name: str, tensor: Tensor, layout: Layout) -> None:
+        if cause := misfit(name, tensor, layout, self.device):
+            raise (BuildError if tensor.rank != len(layout.axes) else DoesNotFit)(f"{self.where}: {cause}")
 
     def add_launch(
-        self, entry: str, args: Sequence[str | Scalar], items: Sequence[int], local: Sequence[int] | None, once: bool
+        self,
+        entry: str,
+        args: Sequence[str | Scalar],
+        items: Sequence[int],
+        local: Sequence[int] | None,
+        once: bool,
+        as_images: Sequence[int] = (),
     ) -> None:
         """The launch belongs to the next program that is added."""
         if not 1 <= len(items) <= 3 or (local is not None and len(local) != len(items)):
@@ -46,13 +70,17 @@ class PlanBuilder:
             raise BuildError(f"{self.where}: {entry} has {sizes} work-items; the limit is {MAX_ITEMS:,} in all")
         if math.prod(sizes):
             group = None if local is None else tuple(map(int, local))
-            self._launches.append(Launch(len(self._programs), entry, tuple(args), sizes, group, once))
+            launch = Launch(len(self._programs), entry, tuple(args), sizes, group, once, as_images=tuple(as_images))
+            self._launches.append(launch)
 
     def add_program(self, program: Program) -> None:
         self._programs.append(program)
 
     def divert_output(self, scratch: str, problem: Problem) -> None:
-        """The launches so far write to `scratch`, which the next program declares. That one is for `problem`."""
+        """The launches so far write to `scratch` instead. The next program is for `problem`.
+
+        It declares `scratch` itself, unless the output has a layout, which `scratch` then shares.
+        """
         name, tensor = next(iter(problem.outputs.items()))
         if self.host:
             raise BuildError(f"{self.where}: a host kernel cannot store its float32 result as {tensor.dtype}; use fp32")
@@ -60,6 +88,8 @@ class PlanBuilder:
             replace(launch, args=tuple(scratch if arg == name else arg for arg in launch.args))
             for launch in self._launches
         ]
+        if name in self.layouts:
+            self.add_buffer(scratch, "scratch", self.problem.outputs[name], self.layouts[name])
         self.problem, self.buffers[name] = problem, replace(self.buffers[name], dtype=tensor.dtype)
 
     def finish(self) -> Plan:

@@ -1,7 +1,7 @@
 """C functions for `expr` ops, alone or chained into an epilogue."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kreg.codegen.accessors import Accessor
@@ -54,30 +54,41 @@ class Epilogue:
         names = (name for step in builder.problem.epilogue for name in step.operands if not name.startswith("$"))
         self.operands = {name: accessors[name] for name in names}
 
-    def __call__(self, value: str, index: str, width: int, aligned: bool, column: str | None) -> str:
-        self._builder.fused = True
-        name = f"epilogue_x{width}" + ("_aligned" if aligned else "") + ("_row" if column else "")
-        if name not in self._helpers:
-            self._helpers[name] = self._define(name, width, aligned, column is not None)
-        return f"{name}({', '.join([value, index, *([column] if column else []), *self.operands])})"
+    def at_index(self, value: str, index: str, width: int, aligned: bool, column: str | None) -> str:
+        shape = self._output.shape
 
-    def _define(self, name: str, width: int, aligned: bool, has_column: bool) -> str:
-        ctype, shape = vector("float", width), self._output.shape
-
-        def read(operand: str) -> str:
-            if operand.startswith("$"):
-                return f"v{operand[1:]}"
-            source = self.operands[operand]
-            if has_column and source.shape[-1:] == shape[-1:] == (source.size,):
+        def read(source: Accessor) -> str:
+            if column is not None and source.shape[-1:] == shape[-1:] == (source.size,):
                 return source.load("column", width, aligned and source.size % width == 0)
             return source.load_broadcast("index", shape, width, aligned)
 
-        lines = []
+        name = f"epilogue_x{width}" + ("_aligned" if aligned else "") + ("_row" if column else "")
+        place = {"uint index": index} | ({"int column": column} if column else {})
+        return self._call(name, value, width, place, read)
+
+    def at_coordinates(self, value: str, coordinates: Sequence[str], width: int, aligned: bool, axis: int) -> str:
+        names = [f"i{at}" for at in range(len(coordinates))]
+
+        def read(source: Accessor) -> str:
+            return source.load_broadcast(names, self._output.shape, width, aligned, axis)
+
+        place = {f"int {name}": text for name, text in zip(names, coordinates, strict=True)}
+        return self._call(f"epilogue_x{width}_axis{axis}" + ("_aligned" if aligned else ""), value, width, place, read)
+
+    def _call(self, name: str, value: str, width: int, place: dict[str, str], read: Callable[[Accessor], str]) -> str:
+        """`place` maps the function's parameters for a position to their arguments."""
+        self._builder.fused = True
+        if name not in self._helpers:
+            self._helpers[name] = self._define(name, width, list(place), read)
+        return f"{name}({', '.join([value, *place.values(), *self.operands])})"
+
+    def _define(self, name: str, width: int, place: list[str], read: Callable[[Accessor], str]) -> str:
+        ctype, lines = vector("float", width), []
         for number, step in enumerate(self._builder.problem.epilogue, 1):
-            op, operands = self._builder.registry.op(step.op), [read(operand) for operand in step.operands]
+            op = self._builder.registry.op(step.op)
+            operands = [f"v{own[1:]}" if own.startswith("$") else read(self.operands[own]) for own in step.operands]
             call = apply_expr(self._helpers, op, step.attrs, ["float32"] * len(operands), "float32", operands, width)
             lines.append(f"const {ctype} v{number} = {call};")
-        parameters = [f"{ctype} v0", "uint index", *(["int column"] if has_column else [])]
-        parameters += [operand.parameter for operand in self.operands.values()]
+        parameters = [f"{ctype} v0", *place, *(operand.parameter for operand in self.operands.values())]
         head = f"static inline __attribute__((always_inline)) {ctype} {name}({', '.join(parameters)}) {{"
         return "\n".join([head, *lines, f"return v{len(lines)};", "}"])

@@ -14,21 +14,37 @@ from kreg.registry import Kernel, Registry
 
 _GENERATORS = {"mako": templates.generate, "raw": raw.generate, "python": generated.generate, "host": host.generate}
 _WIDE = "unrounded"
+_RELAYOUT = TEMPLATES / "lib/relayout.cl.mako"
 
 
 def lower(registry: Registry, kernel: Kernel, problem: Problem, config: Config, device: Device) -> Plan:
     """Raises KregError if the source cannot be generated."""
-    declared = _as_declared(registry, problem)
-    builder = PlanBuilder(registry, declared, device, kernel.where)
+    builder = _builder(registry, kernel, problem, config, device)
+    declared, output = builder.problem, next(iter(problem.outputs))
     if not any(tensor.size for tensor in problem.outputs.values()):
         return builder.finish()
     _GENERATORS[kernel.kind](builder, kernel, config)
-    if problem.epilogue and not builder.fused:
+    for name in builder.unpadded[:]:
+        templates.render(builder, TEMPLATES / "lib/clear_padding.cl.mako", kernel.folder, {"TARGET": name})
+    unfinished = bool(problem.epilogue) and not builder.fused
+    if output in builder.layouts and (unfinished or declared is not problem):
+        # An image cannot be changed in place, and an epilogue must not reach the padding.
+        builder.divert_output(_WIDE, problem if unfinished else replace(problem, epilogue=()))
+        templates.render(builder, _RELAYOUT, kernel.folder, {"SOURCE": _WIDE})
+        return builder.finish()
+    if unfinished:
         templates.render(builder, TEMPLATES / "lib/epilogue.cl.mako", kernel.folder, {})
     if declared is not problem:
         builder.divert_output(_WIDE, replace(problem, epilogue=()))
         templates.render(builder, TEMPLATES / "lib/narrow.cl.mako", kernel.folder, {"WIDE": _WIDE})
     return builder.finish()
+
+
+def _builder(registry: Registry, kernel: Kernel, problem: Problem, config: Config, device: Device) -> PlanBuilder:
+    layouts = kernel.storage.of(problem, config)
+    # A template that has layouts stores through its accessors, which round to any type.
+    declared = problem if layouts and kernel.kind == "mako" else _as_declared(registry, problem)
+    return PlanBuilder(registry, declared, device, kernel.where, layouts)
 
 
 def _as_declared(registry: Registry, problem: Problem) -> Problem:
@@ -47,7 +63,6 @@ def locate(message: str, registry: Registry, kernel: Kernel, problem: Problem, c
     if kernel.kind != "mako" or "\nrendered line " in message:
         return message
     try:
-        builder = PlanBuilder(registry, _as_declared(registry, problem), device, kernel.where)
-        return templates.locate(message, builder, kernel, config)
+        return templates.locate(message, _builder(registry, kernel, problem, config, device), kernel, config)
     except KregError:
         return message

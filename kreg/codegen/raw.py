@@ -4,6 +4,7 @@ from typing import Any
 
 from kreg.codegen.builder import PlanBuilder
 from kreg.codegen.includes import expand_includes, split_options
+from kreg.codegen.signatures import image_views
 from kreg.core.errors import BuildError
 from kreg.core.expr import Expr
 from kreg.core.files import read_text
@@ -36,16 +37,17 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
     for role, sizes in extras:
         for name, size in sizes.items():
             count = _size(size, scope, f"{kernel.where}.{role}.{name}")
-            builder.add_buffer(name, role, "float32", count)
             scope[name] = Tensor((count,))
+            builder.add_buffer(name, role, scope[name], kernel.storage.layout(name, config))
+    options, folders = split_options(kernel.table.options, kernel.folder, kernel.where)
+    source = expand_includes(read_text(kernel.path), kernel.path, folders, (kernel.path,))
     where = f"{kernel.where}.launch"
     for launch in kernel.table.launch:
         args = [arg if arg in builder.buffers else _scalar(arg, scope, where) for arg in launch.args]
         items = [_size(size, scope, where) for size in launch.items]
         local = None if launch.local is None else [_size(size, scope, where) for size in launch.local]
-        builder.add_launch(launch.entry, args, items, local, launch.once)
-    options, folders = split_options(kernel.table.options, kernel.folder, kernel.where)
-    source = expand_includes(read_text(kernel.path), kernel.path, folders, (kernel.path,))
+        views = image_views(source, launch.entry, args, builder.layouts, kernel.where)
+        builder.add_launch(launch.entry, args, items, local, launch.once, views)
     defines = [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in config.items()]
     builder.add_program(Program(f'#line 1 "{kernel.path.name}"\n{source}', (*defines, *options)))
 

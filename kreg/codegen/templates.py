@@ -13,21 +13,24 @@ from mako.runtime import Context
 from kreg.codegen import ctext
 from kreg.codegen.accessors import Accessor
 from kreg.codegen.builder import PlanBuilder
+from kreg.codegen.coordinates import unravel
 from kreg.codegen.expressions import Epilogue, apply_expr
 from kreg.codegen.includes import expand_includes, split_options
 from kreg.codegen.loading import Lookup
 from kreg.codegen.tracing import Tracer, annotate, template_error
 from kreg.core.device import Device
+from kreg.core.errors import BuildError, suggestion
 from kreg.core.expr import cdiv, round_up
+from kreg.core.layout import parse_layout
 from kreg.core.plan import Program, Role, Scalar
-from kreg.core.problem import Config, Tensor
+from kreg.core.problem import Config, Shape, Tensor
 from kreg.registry import Kernel
 from kreg.registry.hooks import find_file, load_module
 
 _FUNCTIONS = {
     function.__name__: function
     for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
-}
+} | {"unravel": unravel}
 _WIDE_VECTOR = re.compile(r"(?:float|char|short|int|long)(?:4|8|16)\b")
 
 
@@ -38,10 +41,12 @@ class Declarations:
         self._builder, self._folder = builder, folder
         self.helpers: dict[str, str] = {}  # C functions that go before the template's own text
         self.rewrites: list[tuple[str, str]] = []
-        problem = builder.problem
+        self.options: list[str] = []
+        self.own: list[Accessor] = []  # the scratch and packed buffers
+        self.problem, self.device = builder.problem, builder.device
+        problem = self.problem
         self.tensors = {
-            name: Accessor(name, tensor, name in problem.outputs, self.helpers, builder.device.sm)
-            for name, tensor in problem.tensors.items()
+            name: self._accessor(name, tensor, name in problem.outputs) for name, tensor in problem.tensors.items()
         }
         self.outputs = [self.tensors[name] for name in problem.outputs]
         self._epilogue = Epilogue(builder, self.tensors, self.helpers) if problem.epilogue else None
@@ -61,29 +66,54 @@ class Declarations:
         if self._epilogue and self.outputs[0] in tensors:
             passed |= self._epilogue.operands
         values = [Scalar("float32" if isinstance(value, float) else "int32", value) for value in scalars.values()]
-        self._builder.add_launch(entry, [*passed, *values], items, local, once)
+        views = [at for at, tensor in enumerate(passed.values()) if tensor.layout and tensor.layout.image_rank == 1]
+        for view in (list(passed.values())[at] for at in views):
+            assert view.layout
+            self._builder.check_fit(view.ptr, view.tensor, view.layout)
+        self._builder.add_launch(entry, [*passed, *values], items, local, once, views)
         parameters = [tensor.parameter for tensor in passed.values()]
         parameters += [f"{'float' if isinstance(value, float) else 'int'} {name}" for name, value in scalars.items()]
         size = ", ".join(map(str, [*local, 1, 1][:3])) if local else ""
         attribute = f"__attribute__((reqd_work_group_size({size})))\n" if size else ""
         return f"{attribute}__kernel void {entry}({', '.join(parameters)})"
 
-    def scratch(self, name: str, size: int, dtype: str = "float32") -> Accessor:
+    def scratch(self, name: str, size: int | Shape, dtype: str = "float32", layout: str = "dense") -> Accessor:
         """Memory whose contents last for one call."""
-        return self._buffer(name, "scratch", size, dtype)
+        return self._buffer(name, "scratch", size, dtype, layout)
 
-    def packed(self, name: str, size: int, dtype: str = "float32") -> Accessor:
+    def packed(self, name: str, size: int | Shape, dtype: str = "float32", layout: str = "dense") -> Accessor:
         """Memory that a launch marked `once` fills from constant inputs."""
-        return self._buffer(name, "packed", size, dtype)
+        return self._buffer(name, "packed", size, dtype, layout)
 
-    def _buffer(self, name: str, role: Role, size: int, dtype: str) -> Accessor:
-        self._builder.add_buffer(name, role, dtype, size)
-        return Accessor(name, Tensor((size,), dtype), True, self.helpers, self._builder.device.sm)
+    def _buffer(self, name: str, role: Role, size: int | Shape, dtype: str, layout: str) -> Accessor:
+        """`layout` is a name or an order."""
+        known = self._builder.registry.layouts
+        if "->" not in layout and layout not in (*known, "dense"):
+            raise BuildError(f'no layout is named "{layout}"{suggestion(layout, known)}')
+        tensor = Tensor(tuple(size) if isinstance(size, tuple | list) else (size,), dtype)
+        self._builder.add_buffer(name, role, tensor, parse_layout(layout) if "->" in layout else known.get(layout))
+        self.own.append(self._accessor(name, tensor, True))
+        return self.own[-1]
+
+    def existing(self, name: str) -> Accessor:
+        """An input, or a buffer with a layout that an earlier program of the plan wrote."""
+        buffer = self._builder.buffers[name]
+        return self.tensors.get(name) or self._accessor(name, Tensor(buffer.shape, buffer.dtype), False)
+
+    def _accessor(self, name: str, tensor: Tensor, writable: bool) -> Accessor:
+        builder = self._builder
+        return Accessor(name, tensor, writable, self.helpers, builder.device, builder.layouts.get(name))
 
     def rewrite(self, old: str, new: str) -> None:
         """Replaces text in the built binary before it is loaded."""
         if (old, new) not in self.rewrites:
             self.rewrites.append((old, new))
+
+    def option(self, text: str) -> str:
+        """Adds a compiler option."""
+        if text not in self.options:
+            self.options.append(text)
+        return ""
 
     def module(self, name: str) -> ModuleType:
         """Imports a Python file, found as the registry finds sources."""
@@ -106,7 +136,13 @@ def render(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, 
     plan = _run(builder, path, folder, config, text)
     options, folders = split_options(options, folder, builder.where)
     source = expand_includes(_assemble(text.getvalue(), plan, builder.device), path, folders)
+    names_standard = any(option.startswith("-cl-std") for option in options)  # the entry's choice stands
+    options += tuple(own for own in plan.options if not (names_standard and own.startswith("-cl-std")))
     builder.add_program(Program(source, options, tuple(plan.rewrites)))
+    builder.unpadded += [output.ptr for output in plan.outputs if output.leaves_padding]
+    if ragged := next((own for own in plan.own if own.leaves_padding), None):
+        cause = f"the stores to {ragged} leave some of its padding unwritten"
+        raise BuildError(f"{path}: {cause}; store whole blocks, or give it a shape that needs no padding")
 
 
 def locate(message: str, builder: PlanBuilder, kernel: Kernel, config: Config) -> str:

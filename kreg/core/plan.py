@@ -1,14 +1,18 @@
 """Everything needed to run a kernel on one problem, as plain data."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from kreg.core.digest import digest
 from kreg.core.dtypes import dtype_named
-from kreg.core.layout import LANES
+from kreg.core.layout import LANES, Layout, parse_layout
+
+if TYPE_CHECKING:
+    from kreg.core.case import Array
 
 Role = Literal["input", "output", "packed", "scratch"]
 # The cl_channel_type of an image of each type. Other types cannot be images.
@@ -40,6 +44,21 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.size * dtype_named(self.dtype).itemsize
+
+    @staticmethod
+    def holding(name: str, role: Role, dtype: str, shape: tuple[int, ...], layout: Layout | None) -> "Buffer":
+        if not layout:
+            return Buffer(name, role, dtype, math.prod(shape))
+        image = layout.pixels(shape) if layout.image_rank == 2 else ()
+        return Buffer(name, role, dtype, layout.size(shape), image, layout.order, shape)
+
+    def pack(self, array: "Array") -> "Array":
+        """A dense array as this buffer stores it."""
+        return parse_layout(self.layout).pack(array.reshape(self.shape)) if self.layout else array
+
+    def unpack(self, stored: "Array") -> "Array":
+        """This buffer's contents, flat and dense."""
+        return (parse_layout(self.layout).unpack(stored, self.shape) if self.layout else stored).reshape(-1)
 
 
 @dataclass(frozen=True)

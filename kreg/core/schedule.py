@@ -1,9 +1,9 @@
 """Everything needed to run a whole graph, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kreg.core.case import Arrays
-from kreg.core.plan import Plan
+from kreg.core.plan import Image, Plan
 from kreg.core.problem import Config, Problem, Tensor
 
 
@@ -58,6 +58,7 @@ class Schedule:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     largest_live_set: int  # in bytes: no assignment of these buffers to arenas can be smaller
+    images: dict[int, Image] = field(default_factory=dict)  # the arenas that are 2-D images
 
     @property
     def launches(self) -> int:

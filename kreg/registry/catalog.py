@@ -12,6 +12,7 @@ import msgspec
 from kreg.core.device import Device
 from kreg.core.dtypes import ARITHMETICS
 from kreg.core.errors import KregError, Unsupported, suggestion
+from kreg.core.layout import Layout
 from kreg.core.problem import Problem, Quant, Step, Tensor
 from kreg.registry import problems
 from kreg.registry.entries import Kernel, Op
@@ -24,6 +25,7 @@ class Registry:
         self.files: list[Path] = []
         self.ops: dict[str, Op] = {}
         self.quantized_ops: dict[str, Op] = {}  # what an op means when its tensors are quantised
+        self.layouts: dict[str, Layout] = {}
         self.as_stored: set[str] = set()  # ops whose ordinary entry serves quantised tensors too
         self.declared_kernels: dict[str, dict[str, Kernel]] = defaultdict(dict)
         # Section, then entry name, to (raw table, its file's folder, its place for error messages).
@@ -88,7 +90,9 @@ class Registry:
             for kernel in self.declared_kernels[EVERY_EXPR_OP].values() if op and op.table.expr else ():
                 assert op
                 table = msgspec.structs.replace(kernel.table, dtypes=op.dtypes)
-                shared[kernel.name] = Kernel(name, kernel.name, table, kernel.folder, kernel.where, kernel.written)
+                shared[kernel.name] = Kernel(
+                    name, kernel.name, table, kernel.folder, kernel.where, kernel.written, kernel.known_layouts
+                )
             self._kernels[name] = list((shared | self.declared_kernels[name]).values())
         if pattern == "*":
             return list(self._kernels[name])
@@ -155,7 +159,7 @@ class Registry:
                 return f"it does not handle {attr} = {problem.attrs[attr]}"
         if unmet := next((rule for rule in kernel.when if not rule(scope)), None):
             return f"it needs {unmet}"
-        if misfit := kernel.contraction_misfit(problem):
+        if misfit := kernel.contraction_misfit(problem) or kernel.storage.refusal(problem, device):
             return misfit
         return "no configuration meets its `require` rules" if kernel.space(scope).first() is None else None
 
@@ -163,7 +167,8 @@ class Registry:
         return [kernel for kernel in self.kernels(problem.op, pattern) if not self.refusal(kernel, problem, device)]
 
     def preferred(self, problem: Problem, device: Device, pattern: str = "*") -> list[Kernel]:
-        """The kernels worth tuning here, highest priority first: all that apply, if none is preferred."""
+        """The kernels worth tuning here, highest priority first: all dense ones that apply, if none is preferred."""
         legal, scope = self.applicable(problem, device, pattern), self.scope(problem, device)
         liked = [kernel for kernel in legal if all(rule(scope) for rule in kernel.prefer)]
-        return sorted(liked or legal, key=lambda kernel: -kernel.table.priority)
+        dense = [kernel for kernel in legal if not kernel.storage]
+        return sorted(liked or dense or legal, key=lambda kernel: -kernel.table.priority)

@@ -10,12 +10,14 @@ from kreg.core.dtypes import ARITHMETICS
 from kreg.core.errors import KregError
 from kreg.core.expr import Expr
 from kreg.core.files import read_text
+from kreg.core.layout import Layout
 from kreg.core.problem import Problem
 from kreg.registry.contraction import parse_contraction
 from kreg.registry.hooks import Hook, find_file
 from kreg.registry.op import Op
 from kreg.registry.schema import KernelTable
 from kreg.registry.space import Space
+from kreg.registry.storage import EVERY_ACTIVATION, Storable, Storage
 from kreg.registry.values import WORD, check_names, check_tolerances, expand_dtypes, expressions
 
 __all__ = ["Kernel", "Op"]
@@ -27,10 +29,18 @@ class Kernel:
     """One implementation of an op. `table` holds its registry keys as written."""
 
     def __init__(
-        self, op: str, name: str, table: KernelTable, folder: Path, where: str, written: dict[str, Any] | None = None
+        self,
+        op: str,
+        name: str,
+        table: KernelTable,
+        folder: Path,
+        where: str,
+        written: dict[str, Any] | None = None,
+        known_layouts: Mapping[str, Layout] | None = None,
     ) -> None:
         self.op, self.name, self.table, self.folder, self.where = op, name, table, folder, where
         self.written = written or {}  # `table`, less its defaults
+        self.known_layouts = known_layouts or {}  # as they stood when it was declared
         self.tunables = {tunable: tuple(dict.fromkeys(values)) for tunable, values in table.tune.items()}
         if ".py:" in table.source or table.source.endswith(".py") or table.host:
             self.kind = "host" if table.host else "python"
@@ -59,8 +69,13 @@ class Kernel:
         return self.builder.path if self.builder else find_file(self.table.source, self.folder, f"{self.where}.source")
 
     @cached_property
+    def storage(self) -> Storage:
+        return Storage(self.table.layouts, self.tunables, self.known_layouts, self.where)
+
+    @cached_property
     def when(self) -> tuple[Expr, ...]:
-        return expressions(self.table.when, f"{self.where}.when")
+        images = [Expr("device.images", self.storage.where)] if self.storage.needs_images else []
+        return (*expressions(self.table.when, f"{self.where}.when"), *images)
 
     @cached_property
     def prefer(self) -> tuple[Expr, ...]:
@@ -68,7 +83,8 @@ class Kernel:
 
     @cached_property
     def require(self) -> tuple[Expr, ...]:
-        return expressions(self.table.require, f"{self.where}.require")
+        storable = [Storable(self.storage)] if self.storage else []
+        return (*expressions(self.table.require, f"{self.where}.require"), *storable)
 
     @cached_property
     def worthwhile(self) -> tuple[Expr, ...]:
@@ -95,6 +111,16 @@ class Kernel:
         if table.contraction:
             parse_contraction(table.contraction, f"{where}.contraction")
         self._validate_tunables()
+
+    def validate_layouts(self, op: Op | None) -> None:
+        """An `expr_kernel` has no one op."""
+        table, where = self.table, self.storage.where
+        if self.storage and self.kind not in ("raw", "mako"):
+            raise KregError(f"{where}: is for OpenCL files and templates; loopy and host kernels take dense tensors")
+        if self.storage and op:
+            tensors = [*op.inputs, *op.table.outputs, *table.scratch, *table.packed, EVERY_ACTIVATION]
+            named = [name for name in table.layouts if name.rstrip("0123456789") not in op.table.lists]
+            check_names(named, tensors, where, f"a tensor of {op.name} ({', '.join(tensors[:-1])})")
 
     def _validate_tunables(self) -> None:
         tune, where = self.table.tune, f"{self.where}.tune"
@@ -126,7 +152,7 @@ class Kernel:
             return None
         if precision not in (best, "half"):
             return f"it computes in half; choose that with --precision {best}"
-        return None if device.half else "it computes in half, which the device lacks"
+        return None if device.half or device.sm >= 53 else "it computes in half, which the device lacks"
 
     def contraction_misfit(self, problem: Problem) -> str | None:
         """Why the kernel's index notation cannot describe the problem's tensors."""

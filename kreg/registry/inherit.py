@@ -62,10 +62,17 @@ def restated_op(base: Op, own: Op) -> Table:
 
 def held_to_source(base: Kernel, own: Kernel) -> Table:
     """An entry that names a built-in kernel's source keeps that source's rules, and the tunables it leaves out."""
-    rules = {key: [rule.text for rule in (*getattr(base, key), *getattr(own, key))] for key in ("when", "require")}
-    kept = {key: base.written[key] for key in ("error", "options", "handles", "quantized") if key in base.written}
+    rules = {
+        key: [*_listed(getattr(base.table, key)), *_listed(getattr(own.table, key))] for key in ("when", "require")
+    }
+    inherited = ("error", "options", "handles", "quantized", "layouts")
+    kept = {key: base.written[key] for key in inherited if key in base.written}
     tune = own.table.tune | {name: values for name, values in base.table.tune.items() if name not in own.table.tune}
     return kept | own.written | rules | {"tune": tune}
+
+
+def _listed(rules: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (rules,) if isinstance(rules, str) else rules
 
 
 def contraction_op(table: Table, where: str) -> Table:

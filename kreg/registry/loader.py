@@ -6,6 +6,7 @@ from typing import Any
 
 from kreg.core.errors import KregError, suggestion
 from kreg.core.files import BUILTIN, is_shipped
+from kreg.core.layout import parse_layout
 from kreg.registry import inherit
 from kreg.registry.catalog import EVERY_EXPR_OP, Registry
 from kreg.registry.document import read_document
@@ -13,12 +14,13 @@ from kreg.registry.entries import Kernel, Op
 from kreg.registry.hooks import find_file
 from kreg.registry.inherit import Table
 from kreg.registry.modules import forget_changed_modules
-from kreg.registry.schema import SCHEMA, KernelTable, OpTable, check_keys, parse
+from kreg.registry.schema import SCHEMA, KernelTable, LayoutTable, OpTable, check_keys, parse
+from kreg.registry.storage import DENSE
 
 DEFAULT_FILE = Path("registry.toml")
 # Sections that higher layers parse for themselves; see Registry.sections.
 _PASSED_ON = ("fusion", "onnx", "tflite", "tensorflow")
-_SECTIONS = ("schema", "include", "op", "quantized", "kernel", "expr_kernel", "grad", *_PASSED_ON)
+_SECTIONS = ("schema", "include", "layout", "op", "quantized", "kernel", "expr_kernel", "grad", *_PASSED_ON)
 _MAX_INCLUDE_DEPTH = 32
 
 
@@ -78,6 +80,8 @@ class _File:
         check_keys(document, _SECTIONS, str(path))
         for included in self._included(document.get("include", [])):
             _File(registry, included, self._depth + 1).read()
+        for name, table in self._tables(document.get("layout", {}), "layout"):
+            self._add_layout(name, table)
         for section in ("op", "quantized"):
             for name, table in self._tables(document.get(section, {}), section):
                 self._add_op(section, name, table)
@@ -125,6 +129,14 @@ class _File:
                 raise KregError(f'{self._path}: {key}: "{name}" must be a table; is a name missing from {header}?')
         return section.items()
 
+    def _add_layout(self, name: str, table: Table) -> None:
+        where = f"{self._path}: layout.{name}"
+        if name == DENSE:
+            raise KregError(f'{where}: "{DENSE}" means no layout; choose another name')
+        layout = parse_layout(parse(table, LayoutTable, where).order, f"{where}.order")
+        # A new dict, so that kernels declared earlier keep the meaning that the name had then.
+        self._registry.layouts = self._registry.layouts | {name: layout}
+
     def _add_op(self, section: str, name: str, table: Table) -> None:
         registry, where, quantized = self._registry, f"{self._path}: {section}.{name}", section == "quantized"
         ops = registry.quantized_ops if quantized else registry.ops
@@ -167,7 +179,7 @@ class _File:
 
     def _add_kernel(self, op: str, name: str, table: Table, where: str) -> None:
         def build(keys: Table) -> Kernel:
-            return Kernel(op, name, parse(keys, KernelTable, where), self._folder, where, keys)
+            return Kernel(op, name, parse(keys, KernelTable, where), self._folder, where, keys, self._registry.layouts)
 
         borrows = "like" in table
         if borrows:
@@ -178,6 +190,7 @@ class _File:
             if not borrows and not kernel.table.contraction and (owner := self._owner_of_source(kernel)):
                 kernel = build(inherit.held_to_source(owner, kernel))
             kernel.validate()
+            kernel.validate_layouts(self._registry.find(op, kernel.table.quantized))
         self._registry.add_kernel(kernel)
 
     def _declared(self) -> Iterator[Kernel]:

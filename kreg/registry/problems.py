@@ -13,6 +13,14 @@ from kreg.registry.entries import Op
 MAX_ELEMENTS = 2**31 - 2**24
 
 
+class TooManyElements(Unsupported):
+    """A valid `problem`, but for a tensor that 32-bit integers cannot index."""
+
+    def __init__(self, message: str, problem: Problem | None = None) -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
 def broadcast(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     result = []
@@ -64,7 +72,8 @@ def build(
         if min(tensor.shape, default=0) < 0:
             raise KregError(f"{op.name}: {name} would have the shape {tensor.shape}")
         if tensor.size > MAX_ELEMENTS:
-            raise Unsupported(f"{op.name}: {name} has {tensor.size:,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}")
+            cause = f"{name} has {tensor.size:,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
+            raise TooManyElements(f"{op.name}: {cause}", problem)
     return problem
 
 

@@ -64,6 +64,10 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     error: OpError = OpError()
 
 
+class LayoutTable(Struct, frozen=True, forbid_unknown_fields=True):
+    order: str
+
+
 class LaunchTable(Struct, frozen=True, forbid_unknown_fields=True):
     entry: str
     args: tuple[str, ...]
@@ -79,6 +83,7 @@ class KernelTable(Struct, frozen=True, forbid_unknown_fields=True):
     dtypes: tuple[str, ...] = ("float32",)
     quantized: bool = False
     arithmetic: tuple[str, ...] = ("float",)
+    layouts: dict[str, str] = {}
     when: str | tuple[str, ...] = ()
     handles: tuple[str, ...] = ()
     prefer: str | tuple[str, ...] = ()

@@ -147,9 +147,12 @@ def sample_problem(registry: Registry, op: Op, sample: Sample, dtype: str, tf32:
     return make_problem(registry, op, inputs, sample.attrs, tf32, sample.output_quant)
 
 
+def draw_sample(op: Op, draw: Draw) -> Sample:
+    return op.samples({"pick": draw}) if op.samples else any_shape(draw, op)
+
+
 def draw_problem(registry: Registry, op: Op, draw: Draw, tf32: bool = False) -> Problem:
     """Raises KregError if the op refuses what was drawn."""
     # The built-in families hold at any size, so their limits only keep tests cheap.
     draw.bounded = bool(op.samples and not is_shipped(op.samples.path))
-    sample = op.samples({"pick": draw}) if op.samples else any_shape(draw, op)
-    return sample_problem(registry, op, sample, draw.dtype, tf32)
+    return sample_problem(registry, op, draw_sample(op, draw), draw.dtype, tf32)

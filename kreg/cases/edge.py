@@ -29,6 +29,7 @@ BUDGETS = {
     "quick": Budget(pool=24, builds=(2, 2), shared=4, large=()),
     "expr": Budget(pool=40, builds=(3, 5), shared=9),
     "built-in": Budget(pool=80, builds=(5, 9), shared=12, side_builds=1),
+    "for other devices": Budget(pool=24, builds=(2, 2), large=(), side_builds=1),
     "own": Budget(300, (12, 32), shared=72, large=(1 << 16, 1 << 20), side_builds=4, fills=2, thorough=True),
     "full": Budget(1000, (256, 256), 768, (1 << 16, 1 << 20, 1 << 24), 4, fills=3, thorough=True, product=True),
     "winner": Budget(pool=32, builds=(2, 2), shared=24, large=()),
@@ -41,7 +42,7 @@ def is_built_in(kernel: Kernel) -> bool:
     return is_shipped(kernel.path)
 
 
-def budget_for(registry: Registry, kernel: Kernel, level: str) -> Budget:
+def budget_for(registry: Registry, kernel: Kernel, level: str, device: Device | None = None) -> Budget:
     """`level` is "quick", "default", "full", "winner", or for a simulator "small" or "quick small"."""
     if level == "quick small" and not is_built_in(kernel):
         return BUDGETS["small"]
@@ -52,6 +53,9 @@ def budget_for(registry: Registry, kernel: Kernel, level: str) -> Budget:
         # Every value of every tunable is run, however long its list.
         longest = min(max(map(len, kernel.tunables.values()), default=0), 128)
         return replace(BUDGETS["own"], builds=(12, max(32, longest + 8)))
+    about_device = (rule for rule in kernel.prefer if rule.names == {"device"})
+    if kernel.storage and device and not all(rule({"device": device}) for rule in about_device):
+        return BUDGETS["for other devices"]
     if op.table.expr:
         return BUDGETS["expr"] if len(op.inputs) > 1 else replace(BUDGETS["expr"], builds=(2, 3))
     return replace(BUDGETS["built-in"], side_builds=2) if op.table.error.products else BUDGETS["built-in"]
@@ -71,7 +75,7 @@ class Edges:
         pinned: Config | None = None,
     ) -> None:
         self.registry, self.kernel, self.seed = registry, kernel, seed
-        self.budget = budget_for(registry, kernel, level)
+        self.budget = budget_for(registry, kernel, level, device)
         rng = random.Random(seed_of(str(kernel), seed, pinned))
         self.explorer = Explorer(registry, kernel, device, precision, rng, pinned, self.budget.thorough)
 

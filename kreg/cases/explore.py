@@ -10,11 +10,11 @@ from functools import cached_property
 
 import msgspec
 
-from kreg.cases.draws import FREE, Draw, Pick, draw_problem
+from kreg.cases.draws import FREE, Draw, Pick, draw_sample, sample_problem
 from kreg.cases.epilogues import with_probe_epilogue
 from kreg.core.device import Device
 from kreg.core.dtypes import FLOATS, PRECISIONS
-from kreg.core.errors import KregError
+from kreg.core.errors import EntryError, KregError
 from kreg.core.expr import FUNCTIONS, Expr
 from kreg.core.problem import Config, Problem
 from kreg.frameworks.oracle import Refused
@@ -206,14 +206,16 @@ class Explorer:
         return None
 
     def _problem(self, draw: Draw, epilogue: str) -> Problem | None:
+        sample = None
         try:
-            problem = draw_problem(self.registry, self.op, draw, self.precision == "tf32")
+            sample = draw_sample(self.op, draw)
+            problem = sample_problem(self.registry, self.op, sample, draw.dtype, self.precision == "tf32")
             problem = self.registry.at_precision(problem, self.precision)
             return with_probe_epilogue(self.registry, problem, epilogue) if epilogue else problem
         except KregError as error:
             # A hook that raises anything but a refusal is broken, unless it was given what it never offered.
             unusual = epilogue or any(pick.level == FREE for pick in draw.picks.values())
-            broken = self.op.where in str(error) or not str(error).startswith(self.op.name)
+            broken = sample is None or isinstance(error, EntryError)
             if broken and not unusual and not isinstance(error, Refused):
                 raise
             return None

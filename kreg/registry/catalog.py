@@ -4,6 +4,7 @@ import fnmatch
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ class Registry:
         # Section, then entry name, to (raw table, its file's folder, its place for error messages).
         self.sections: dict[str, dict[str, tuple[dict[str, Any], Path, str]]] = defaultdict(dict)
         self._kernels: dict[str, list[Kernel]] = {}
-        self._scopes: dict[str, dict[str, Any]] = {}
+        self._scope_of = lru_cache(4096)(lambda problem: problems.scope(self.op_of(problem), problem))
 
     def add_kernel(self, kernel: Kernel) -> None:
         self.declared_kernels[kernel.op][kernel.name] = kernel
@@ -138,11 +139,7 @@ class Registry:
 
     def scope(self, problem: Problem, device: Device | None = None) -> dict[str, Any]:
         """The names that expressions, hooks and templates see: attributes, tensors and named sizes."""
-        if problem.key not in self._scopes:
-            if len(self._scopes) > 4096:
-                self._scopes = {}
-            self._scopes[problem.key] = problems.scope(self.op_of(problem), problem)
-        return (self._scopes.get(problem.key) or self.scope(problem)) | ({"device": device} if device else {})
+        return self._scope_of(problem) | ({"device": device} if device else {})
 
     def refusal(self, kernel: Kernel, problem: Problem, device: Device) -> str | None:
         """Why the kernel may not run this problem, or None if it may."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kreg.core.errors import KregError, suggestion
+from kreg.core.errors import EntryError, KregError, suggestion
 from kreg.core.files import TEMPLATES
 from kreg.registry.modules import load_module, place_in
 
@@ -18,7 +18,7 @@ __all__ = ["Hook", "find_file", "load_module"]
 def find_file(name: str, folder: Path, where: str) -> Path:
     """Looks beside the registry file, then in its templates/ folder, then among the built-in templates."""
     if not name.isprintable():
-        raise KregError(f"{where}: {name!r} has a control character; write paths with /, not \\")
+        raise EntryError.at(where, f"{name!r} has a control character; write paths with /, not \\")
     name = name.replace("\\", "/")
     # os.path answers False, where pathlib raises, for a name that is too long or a folder that is closed.
     for base in (folder, folder / "templates", TEMPLATES):
@@ -26,7 +26,7 @@ def find_file(name: str, folder: Path, where: str) -> Path:
             return (base / name).resolve()
     nearby = [(base / name).parent for base in (folder, folder / "templates", TEMPLATES)]
     hint = suggestion(Path(name).name, [file for place in nearby for file in next(os.walk(place), ([], [], []))[2]])
-    raise KregError(f'{where}: there is no file "{name}" in {folder}{hint}')
+    raise EntryError.at(where, f'there is no file "{name}" in {folder}{hint}')
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Hook:
     def named(text: str, folder: Path, where: str, **given: Any) -> "Hook":
         file, _, name = text.rpartition(":")
         if not file.endswith(".py") or not name.isidentifier():
-            raise KregError(f'{where}: "{text}" must have the form "file.py:function"')
+            raise EntryError.at(where, f'"{text}" must have the form "file.py:function"')
         return Hook(find_file(file, folder, where), name, where, tuple(given.items()))
 
     @cached_property
@@ -50,7 +50,7 @@ class Hook:
         module = load_module(self.path)
         if not callable(getattr(module, self.name, None)):
             hint = suggestion(self.name, (name for name, value in vars(module).items() if callable(value)))
-            raise KregError(f'{self.where}: {self.path} has no function "{self.name}"{hint}')
+            raise EntryError.at(self.where, f'{self.path} has no function "{self.name}"{hint}')
         return getattr(module, self.name)
 
     @cached_property
@@ -67,10 +67,10 @@ class Hook:
                 arguments[name] = scope[name]
             elif parameter.default is parameter.empty:
                 hint = suggestion(name, scope) or f"; it can ask for {', '.join(sorted(scope))}"
-                raise KregError(f'{self.where}: {self.name}() asks for "{name}", which is unknown{hint}')
+                raise EntryError.at(self.where, f'{self.name}() asks for "{name}", which is unknown{hint}')
         try:
             return self.function(**arguments)
         except (KregError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            raise KregError(f"{self.where}: {place_in(self.path, error)}: {type(error).__name__}: {error}") from error
+            raise EntryError.at(self.where, f"{place_in(self.path, error)}: {type(error).__name__}: {error}") from error

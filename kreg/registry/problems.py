@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kreg.core.dtypes import DTYPES, dtype_named
-from kreg.core.errors import KregError, Unsupported, suggestion
+from kreg.core.errors import EntryError, KregError, Unsupported, suggestion
 from kreg.core.problem import Problem, Quant, Shape, Step, Tensor, freeze
 from kreg.registry.entries import Op
 
@@ -92,7 +92,7 @@ def _describe(op: Op, names: Mapping[str, Any]) -> dict[str, Any]:
             return dict(described) if isinstance(described, Mapping) else {op.table.outputs[0]: described}
         return {op.table.outputs[0]: broadcast(*(names[name].shape for name in op.inputs))} if op.table.expr else {}
     except KregError as error:
-        raise type(error)(f"{op.name}: {error}") from None
+        raise error.within(op.name) from None
 
 
 def _outputs(op: Op, names: Mapping[str, Any], inputs: Mapping[str, Tensor], quant: Quant | None) -> dict[str, Tensor]:
@@ -106,7 +106,7 @@ def _outputs(op: Op, names: Mapping[str, Any], inputs: Mapping[str, Tensor], qua
             raise KregError(f"{op.name}: its inputs must have one type, not {' and '.join(sorted(dtypes))}")
     given = [name for name in op.table.outputs if name in described or name not in op.table.optional]
     if missing := [name for name in given if name not in described]:
-        raise KregError(f"{op.where}.shape: gives no shape for the output {missing[0]}")
+        raise EntryError.at(f"{op.where}.shape", f"gives no shape for the output {missing[0]}")
     outputs = {
         name: value if isinstance(value, Tensor) else Tensor(_shape(op, value), dtype, quant=quant)
         for name, value in op.flatten({name: described[name] for name in given}).items()
@@ -118,7 +118,7 @@ def _shape(op: Op, value: Any) -> Shape:
     try:
         return tuple(map(int, value))
     except (TypeError, ValueError):
-        raise KregError(f"{op.where}.shape: gives {value!r}, which is not a tuple of whole numbers") from None
+        raise EntryError.at(f"{op.where}.shape", f"gives {value!r}, which is not a tuple of whole numbers") from None
 
 
 def scope(op: Op, problem: Problem) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import heapq
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -19,7 +20,6 @@ _NEAREST_STEPS = 3_000
 _REMEMBERED = 8192
 
 Ranks = tuple[int, ...]  # an index into each tunable's values; a prefix stands for a partial configuration
-_firsts: dict[object, Ranks | None] = {}
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,10 @@ class Space:
         lists = tuple((name, tuple(values)) for name, values in self.tunables.items())
         key = (lists, tuple(rule.text for rule in self.rules), tuple(scope.get(name) for name in read))
         try:
-            return _firsts[key]
+            hash(key)
         except TypeError:
             return self._search(read)
-        except KeyError:
-            if len(_firsts) > _REMEMBERED:
-                _firsts.clear()
-            _firsts[key] = found = self._search(read)
-            return found
+        return _answer(_Search(key, lambda: self._search(read)))
 
     def _search(self, read: Sequence[str]) -> Ranks | None:
         bound = [name for name in self.tunables if name in read]
@@ -81,6 +77,17 @@ class Space:
             return None
         by_name = dict(zip(bound, found, strict=True))
         return tuple(by_name.get(name, 0) for name in self.tunables)
+
+
+@dataclass(frozen=True)
+class _Search:
+    key: Hashable
+    run: Callable[[], Ranks | None] = field(compare=False)
+
+
+@lru_cache(_REMEMBERED)
+def _answer(search: _Search) -> Ranks | None:
+    return search.run()
 
 
 def _distance(ranks: Ranks) -> tuple[int, Ranks]:

@@ -14,7 +14,7 @@ from kreg.registry import Kernel, Registry
 
 _GENERATORS = {"mako": templates.generate, "raw": raw.generate, "python": generated.generate, "host": host.generate}
 _WIDE = "unrounded"
-_RELAYOUT = TEMPLATES / "lib/relayout.cl.mako"
+_RELAYOUT = TEMPLATES / "relayout/copy.cl.mako"
 
 
 def lower(registry: Registry, kernel: Kernel, problem: Problem, config: Config, device: Device) -> Plan:

@@ -19,13 +19,13 @@ from kreg.codegen.includes import expand_includes, split_options
 from kreg.codegen.loading import Lookup
 from kreg.codegen.tracing import Tracer, annotate, template_error
 from kreg.core.device import Device
-from kreg.core.errors import BuildError, suggestion
+from kreg.core.errors import BuildError
 from kreg.core.expr import cdiv, round_up
-from kreg.core.layout import parse_layout
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Shape, Tensor
 from kreg.registry import Kernel
 from kreg.registry.hooks import find_file, load_module
+from kreg.registry.storage import find_layout
 
 _FUNCTIONS = {
     function.__name__: function
@@ -87,11 +87,8 @@ class Declarations:
 
     def _buffer(self, name: str, role: Role, size: int | Shape, dtype: str, layout: str) -> Accessor:
         """`layout` is a name or an order."""
-        known = self._builder.registry.layouts
-        if "->" not in layout and layout not in (*known, "dense"):
-            raise BuildError(f'no layout is named "{layout}"{suggestion(layout, known)}')
         tensor = Tensor(tuple(size) if isinstance(size, tuple | list) else (size,), dtype)
-        self._builder.add_buffer(name, role, tensor, parse_layout(layout) if "->" in layout else known.get(layout))
+        self._builder.add_buffer(name, role, tensor, find_layout(layout, self._builder.registry.layouts, name))
         self.own.append(self._accessor(name, tensor, True))
         return self.own[-1]
 

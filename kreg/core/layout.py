@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from kreg.core.errors import KregError
-from kreg.core.problem import Shape
+from kreg.core.problem import Shape, Tensor
 
 if TYPE_CHECKING:
     from kreg.core.case import Array
@@ -72,6 +73,25 @@ class Layout:
     def pixels(self, shape: Shape) -> Shape:
         """A 2-D image's width and height, a 1-D image's length, and nothing for a buffer."""
         return tuple(math.prod(digit.extent(shape) for digit in part) for part in reversed(self.parts[:-1]))
+
+    def arrangement(self, shape: Shape) -> Hashable:
+        """Equal for layouts and shapes that store a dense array's elements alike; None if that is densely."""
+        strides = Tensor(shape).strides
+        ragged = [axis for axis, padded in enumerate(self.padded(shape)) if padded != shape[axis]]
+        parts = []
+        for part in self.parts:
+            runs: list[tuple[int, int]] = []  # the dense stride and extent of each stored axis
+            for digit in (digit for digit in part if digit.extent(shape) > 1):
+                stride, extent = strides[digit.axis] * digit.step, digit.extent(shape)
+                if runs and not ragged and runs[-1][0] == stride * extent:
+                    extent *= runs.pop()[1]
+                runs.append((stride, extent))
+            parts.append(tuple(runs))
+        if not ragged and parts in ([()], [((1, math.prod(shape)),)]):
+            return None
+        # With padding, equal strides can belong to different axes, so those are named too.
+        axes = [(strides[d.axis], shape[d.axis]) for d in self.digits if d.extent(shape) > 1] if ragged else []
+        return tuple(parts), tuple(axes)
 
     def pack(self, array: "Array") -> "Array":
         """The stored elements, flat, with zeros as padding."""

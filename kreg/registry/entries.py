@@ -120,6 +120,7 @@ class Kernel:
         if self.storage and op:
             tensors = [*op.inputs, *op.table.outputs, *table.scratch, *table.packed, EVERY_ACTIVATION]
             named = [name for name in table.layouts if name.rstrip("0123456789") not in op.table.lists]
+            check_names(self.storage.attrs, op.attrs, where, f"an attribute of {op.name}")
             check_names(named, tensors, where, f"a tensor of {op.name} ({', '.join(tensors[:-1])})")
 
     def _validate_tunables(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from kreg.core.device import Device
 from kreg.core.errors import KregError, suggestion
 from kreg.core.expr import Expr
-from kreg.core.layout import Layout
+from kreg.core.layout import Layout, parse_layout
 from kreg.core.plan import CHANNEL_TYPES
 from kreg.core.problem import Config, Problem, Tensor
 
@@ -15,8 +15,18 @@ DENSE = "dense"
 EVERY_ACTIVATION = "*"  # the outputs, and the inputs of their rank that are not constant
 
 
+def find_layout(text: str, known: Mapping[str, Layout], where: str) -> Layout | None:
+    """From a name or an order. None means dense."""
+    if "->" in text:
+        return parse_layout(text, where)
+    if text != DENSE and text not in known:
+        hint = suggestion(text, known) or f"; declare [layout.{text}], or use one of {', '.join(known)}"
+        raise KregError(f'{where}: no layout is named "{text}"{hint}')
+    return known.get(text)
+
+
 class Storage:
-    """`named` maps a tensor to a layout's name, or to a tunable whose values are such names."""
+    """`named` maps a tensor to a layout, to a tunable whose values are layouts, or to `@` and such an attribute."""
 
     def __init__(
         self, named: Mapping[str, str], tunables: Mapping[str, Sequence[Any]], known: Mapping[str, Layout], where: str
@@ -24,14 +34,12 @@ class Storage:
         self.named, self.where = named, f"{where}.layouts"
         self.tunables = {name: tunables[name] for name in named.values() if name in tunables}
         self.known = known
+        self.attrs = [value[1:] for value in named.values() if value.startswith("@")]
         self.layouts: dict[str, Layout] = {}
         for tensor, value in named.items():
-            for name in map(str, self.tunables.get(value, [value])):
-                if name in known:
-                    self.layouts[name] = known[name]
-                elif name != DENSE:
-                    hint = suggestion(name, known) or f"; declare [layout.{name}], or use one of {', '.join(known)}"
-                    raise KregError(f'{self.where}.{tensor}: no layout is named "{name}"{hint}')
+            for text in map(str, () if value.startswith("@") else self.tunables.get(value, [value])):
+                if layout := find_layout(text, known, f"{self.where}.{tensor}"):
+                    self.layouts[text] = layout
 
     def __bool__(self) -> bool:
         return bool(self.named)
@@ -49,14 +57,16 @@ class Storage:
         for values in itertools.product(*self.tunables.values()):
             yield dict(zip(self.tunables, values, strict=True))
 
-    def layout(self, name: str, config: Config) -> Layout | None:
+    def layout(self, name: str, config: Config, problem: Problem | None = None) -> Layout | None:
         value = self.named.get(name, DENSE)
+        if problem and value.startswith("@"):
+            return find_layout(str(problem.attrs[value[1:]]), self.known, f"{problem.op}: {value[1:]}")
         return self.layouts.get(config[value] if value in self.tunables else value)
 
     def of(self, problem: Problem, config: Config) -> dict[str, Layout]:
         """The layouts of the tensors that are not dense."""
         keys = {name: self._key(problem, name) for name in problem.tensors} if self else {}
-        return {name: layout for name, key in keys.items() if key and (layout := self.layout(key, config))}
+        return {name: layout for name, key in keys.items() if key and (layout := self.layout(key, config, problem))}
 
     def _key(self, problem: Problem, name: str) -> str | None:
         first, output = next(iter(problem.outputs.items()))

@@ -1,7 +1,7 @@
 // Copies a tensor into another layout or type, with zeros in its padding, and applies the epilogue if there is one.
 <%
 target = plan.outputs[0]
-source = plan.existing(SOURCE)
+source = plan.existing(context.get("SOURCE", "x"))
 together = target.has_runs_of(4)  # else each lane of a pixel has coordinates of its own
 width = 4 if together or target.is_image else 1
 count = cdiv(target.stored_size, width) if target.layout else prod(target.shape[:-1]) * cdiv(target.shape[-1], width)

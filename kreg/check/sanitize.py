@@ -1,5 +1,6 @@
 """Runs jobs under Oclgrind, a simulator that sees races and bad reads whatever values they give."""
 
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -32,6 +33,7 @@ _CANNOT_SIMULATE = "OCLGRIND FATAL ERROR"
 
 class _Worker:
     session: Session
+    image_session: Session
     # Oclgrind gives a new buffer the record of unset bytes that a freed one left, so none is ever freed.
     kept: ClassVar[list[Executable]] = []
 
@@ -41,11 +43,15 @@ def _start() -> None:
     if not simulators:
         raise KregError("its device is not among the OpenCL devices")
     _Worker.session = Session.open(simulators[0])
+    # Oclgrind takes what any image gives for unset, now and then. It reads this setting for each new context.
+    os.environ.pop("OCLGRIND_UNINITIALIZED", None)
+    _Worker.image_session = Session.open(simulators[0])
 
 
 def _simulate(job: Job, timeout: float) -> Trial:
     """Buffers have their exact sizes and no poison, so that the simulator knows what is outside and what is unset."""
-    session, workload = _Worker.session, job.workload.value
+    images = any(spec.image for spec in job.plan.buffers) or any(launch.as_images for launch in job.plan.launches)
+    session, workload = _Worker.image_session if images else _Worker.session, job.workload.value
     executable = Executable(session, job.plan)
     _Worker.kept.append(executable)
     specs, used = {spec.name: spec for spec in job.plan.buffers}, 0.0

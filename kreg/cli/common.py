@@ -13,7 +13,8 @@ from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.problem import Config, freeze
 from kreg.records.scope import Scope
-from kreg.runtime.devices import pick_device
+from kreg.runtime.devices import pick_device, standing_in_for
+from kreg.runtime.profiles import read_target
 from kreg.store.results import Results
 from kreg.tune.selection import Selector
 
@@ -21,6 +22,7 @@ from kreg.tune.selection import Selector
 @dataclass
 class CommonOptions(Scope):
     device_text: str | None = None
+    target: str | None = None
     timeout: float = DEFAULT_TIMEOUT
     as_json: bool = False
     dry_run: bool = False
@@ -33,7 +35,13 @@ class CommonOptions(Scope):
 
     @cached_property
     def device(self) -> Device:
-        return pick_device(self.device_text)
+        """With --target, the device that --device picks stands in for it."""
+        target = self.target and read_target(self.target)
+        return standing_in_for(target, self.device_text) if target else pick_device(self.device_text)
+
+    def without_running(self) -> "CommonOptions":
+        """For a command that only chooses kernels, and so needs no device to stand in for a --target."""
+        return self.on(read_target(self.target)) if self.target else self
 
     @cached_property
     def results(self) -> Results:
@@ -70,6 +78,7 @@ class CommonOptions(Scope):
             "--batch": [",".join(map(str, self.batches))],
             "--precision": [self.precision.replace("fp32", "")],
             "--device": [self.device_text or os.environ.get("KREG_DEVICE")],
+            "--target": [self.target],
             "--timeout": [self.timeout != DEFAULT_TIMEOUT and f"{self.timeout:g}"],
             "--references": [self.references_folder],
             "--set": [f"{name}={value}" for name, value in settings.items()],

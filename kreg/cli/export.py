@@ -1,21 +1,24 @@
+import contextlib
+import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from kreg.cases.models import open_model
-from kreg.cli.options import CommonOptions, common_options
+from kreg.cli.options import CommonOptions, common_options, target_option
 from kreg.cli.output import print_json
 from kreg.core.errors import KregError, suggestion
 from kreg.export import folder, subject
 from kreg.graph.planner import Options
-from kreg.runtime.profiles import read_target
+from kreg.runtime.fit import misfit
 
 
 @click.command()
 @click.argument("what", metavar="MODEL|OP")
 @click.option("-o", "destination", required=True, type=click.Path(path_type=Path), metavar="DIR")
 @click.option("--name", default="net", show_default=True, help="Of the library, its header and its NAME_model.")
-@click.option("--target", metavar="portable|FILE", help="Choose kernels for a device that is not on this machine.")
+@target_option
 @click.option("--case", "wanted", default="", metavar="TEXT", help="For an op: the first case with this in its name.")
 @click.option("--kernel", default="*", metavar="GLOB", help="Use kernels with such names wherever one applies.")
 @click.option("--no-fuse", is_flag=True, help="Launch every op by itself.")
@@ -25,15 +28,14 @@ def command(
     what: str,
     destination: Path,
     name: str,
-    target: str | None,
     wanted: str,
     kernel: str,
     no_fuse: bool,
 ) -> None:
     folder.check_name(name)
-    if len(common.batches) > 1 or (target and common.device_text):
+    if len(common.batches) > 1 or (common.target and common.device_text):
         raise click.UsageError("an export has one batch size, and one of --device and --target")
-    common = common.on(read_target(target)) if target else common
+    common = common.without_running()
     registry, device = common.registry, common.device
     selector = subject.DeviceSelector(registry, device, common.results)
     options = Options(common.precision, not no_fuse, kernel, alignment=subject.ALIGNMENT)
@@ -41,7 +43,12 @@ def command(
         exported = _op(common, selector, what, wanted, options)
     else:
         exported = _model(common, selector, Path(what), wanted, options)
-    folder.write(destination, folder.render(exported, device, name))
+    for stage in exported.schedule.stages if common.target else ():
+        if broken := misfit(stage.plan, device):
+            raise KregError(f"{stage.name}: {stage.problem.op}.{stage.kernel} does not fit {device.name}: {broken}")
+    files = folder.render(exported, device, name)
+    with _interruptions_deferred():
+        folder.write(destination, files)
     schedule = exported.schedule
     tuned = sum(next(selector.options(stage.problem))[2] == "tuned" for stage in schedule.stages)
     if common.as_json:
@@ -53,6 +60,21 @@ def command(
         f"{destination}: {len(schedule.stages)} layers ({tuned} tuned), {schedule.launches} launches, for {device}"
     )
     click.echo("In that folder: cmake -B build && cmake --build build && build/selftest")
+
+
+@contextlib.contextmanager
+def _interruptions_deferred() -> Iterator[None]:
+    """Ctrl-C ends the process at once, which would leave a file half written."""
+    caught: list[int] = []
+    stopping = (signal.SIGINT, signal.SIGTERM)
+    handlers = [signal.signal(number, lambda number, _: caught.append(number)) for number in stopping]
+    try:
+        yield
+    finally:
+        for number, handler in zip(stopping, handlers, strict=True):
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
 
 
 def _names_op(common: CommonOptions, what: str) -> bool:

@@ -58,7 +58,12 @@ def _parse_keyword(ctx: click.Context, param: click.Parameter, text: str) -> str
 registry_option = click.option(
     "--registry", "registries", multiple=True, metavar="FILE", help="Layer this over the built-in one."
 )
-device_option = click.option("--device", "device_text", metavar="TEXT", help="Part of a platform or device name.")
+device_option = click.option(
+    "--device", "device_text", metavar="TEXT", help="Part of a platform or device name, ssh://HOST or adb://SERIAL."
+)
+target_option = click.option(
+    "--target", metavar="NAME|FILE", help="Choose kernels as for that device, and hold them to its limits."
+)
 timeout_option = click.option(
     "--timeout", type=SECONDS, default=DEFAULT_TIMEOUT, metavar="SECONDS", help="For a kernel's run."
 )

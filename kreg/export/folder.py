@@ -1,5 +1,6 @@
 """Writes the exported folder."""
 
+import glob
 import re
 import zlib
 from pathlib import Path
@@ -12,6 +13,7 @@ from kreg.core.errors import KregError
 from kreg.core.files import write_atomically
 from kreg.export.subject import Subject
 from kreg.export.tables import Tables, string
+from kreg.runtime.description import C_FOLDER
 
 FORMAT = 1
 MANIFEST = "export.json"
@@ -41,6 +43,7 @@ def render(subject: Subject, device: Device, name: str) -> dict[str, bytes]:
     files |= {f"data/{path}": source.encode() for path, source in tables.sources.items()}
     names = {"name": name, "schedule": schedule, "tables": tables, "device": device, "string": string}
     names |= {"checksum": zlib.crc32(captured), "allowances": [subject.allowances[key] for key in schedule.outputs]}
+    files |= {f"src/{path.name}": path.read_bytes() for path in sorted(C_FOLDER.glob("*.[ch]"))}
     for path in sorted(path for path in _LIBRARY.rglob("*") if path.is_file()):
         relative, text = path.relative_to(_LIBRARY).as_posix(), path.read_text(encoding="utf-8")
         if path.suffix == ".mako":
@@ -74,6 +77,9 @@ def write(folder: Path, files: dict[str, bytes]) -> None:
     def record(listed: set[str]) -> None:
         write_atomically(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(Manifest(FORMAT, sorted(listed)))))
 
+    for file in (MANIFEST, *earlier):
+        for part in (folder / file).parent.glob(f".{glob.escape(Path(file).name[:40])}.*.part"):
+            part.unlink()  # left by an export that was killed
     record(earlier | files.keys())  # first, so that an interrupted export can be repeated
     for file, data in files.items():
         write_atomically(folder / file, data)

@@ -3,12 +3,16 @@
 import re
 import zlib
 from collections.abc import Iterable
+from itertools import starmap
 
 import numpy as np
 
 from kreg.core.dtypes import dtype_named
-from kreg.core.plan import Launch, Program, Scalar
+from kreg.core.layout import LANES
+from kreg.core.plan import CHANNEL_TYPES, Buffer, Launch, Program, Scalar
 from kreg.core.schedule import Location, Place, Port, Schedule, Stage
+
+Pixels = tuple[int, ...]  # an image's channel type, width and height; zeros for a buffer
 
 
 def string(text: str) -> str:
@@ -48,11 +52,13 @@ class Tables:
         self.tensors = {side: [_tensor(*item) for item in ports.items()] for side, ports in sides.items()}
         self.ports = {side: [self._port(port) for port in ports.values()] for side, ports in sides.items()}
 
-    def _add_buffer(self, storage: str, nbytes: int, offset: int = 0, parent: int = 0, checksum: int = 0) -> int:
-        self.buffers.append(_row(f"KREG_{storage}", nbytes, offset, parent, f"{checksum:#x}u"))
+    def _add_buffer(
+        self, storage: str, nbytes: int, offset: int = 0, parent: int = 0, checksum: int = 0, pixels: Pixels = (0, 0, 0)
+    ) -> int:
+        self.buffers.append(_row(f"KREG_{storage}", nbytes, offset, parent, f"{checksum:#x}u", *pixels))
         return len(self.buffers) - 1
 
-    def _buffer(self, location: Location) -> int:
+    def _buffer(self, location: Location, pixels: Pixels = (0, 0, 0)) -> int:
         if location in self._buffer_of:
             return self._buffer_of[location]
         if isinstance(location, Place):
@@ -62,7 +68,7 @@ class Tables:
         else:
             data = self._schedule.constants[location].tobytes()
             storage = "WEIGHT" if location in self._resident else "RAW"
-            index = self._add_buffer(storage, len(data), len(self.weights), checksum=zlib.crc32(data))
+            index = self._add_buffer(storage, len(data), len(self.weights), 0, zlib.crc32(data), pixels)
             self.weights += data
         self._buffer_of[location] = index
         return index
@@ -78,14 +84,29 @@ class Tables:
         return self._program_of[program]
 
     def _add_stage(self, index: int, stage: Stage) -> None:
-        buffers = {name: self._buffer(location) for name, location in stage.buffers.items()}
-        buffers |= {b.name: self._add_buffer("OWN", b.nbytes) for b in stage.plan.buffers if b.name not in buffers}
+        specs = {spec.name: spec for spec in stage.plan.buffers}
+        buffers = {}
+        for name, spec in specs.items():
+            if name in stage.buffers:
+                buffers[name] = self._buffer(stage.buffers[name], _pixels(spec))
+            else:
+                buffers[name] = self._add_buffer("OWN", spec.nbytes, pixels=_pixels(spec))
         for launch in stage.plan.launches:
             program = self._program(stage.plan.programs[launch.program], stage)
-            self.launches.append(_launch(launch, index, program, buffers))
+            viewed = {position: specs[str(launch.args[position])] for position in launch.as_images}
+            views = {position: self._add_view(buffers[spec.name], spec) for position, spec in viewed.items()}
+            self.launches.append(_launch(launch, index, program, buffers, views))
+
+    def _add_view(self, parent: int, spec: Buffer) -> int:
+        pixels = (CHANNEL_TYPES[spec.dtype], max(spec.size // LANES, 1), 0)
+        return self._add_buffer("REGION", spec.nbytes, parent=parent, pixels=pixels)
 
     def _port(self, port: Port) -> str:
         return _row("KREG_NONE" if port.location is None else self._buffer(port.location), _dtype(port.tensor.dtype))
+
+
+def _pixels(spec: Buffer) -> Pixels:
+    return (CHANNEL_TYPES[spec.dtype], *spec.image) if spec.image else (0, 0, 0)
 
 
 def _dtype(name: str) -> str:
@@ -99,15 +120,15 @@ def _tensor(name: str, port: Port) -> str:
     return _row(string(name), _dtype(port.dtype), *sizes, f"{float(scale)!r}f", zero)
 
 
-def _launch(launch: Launch, layer: int, program: int, buffers: dict[str, int]) -> str:
-    def argument(arg: str | Scalar) -> str:
+def _launch(launch: Launch, layer: int, program: int, buffers: dict[str, int], views: dict[int, int]) -> str:
+    def argument(position: int, arg: str | Scalar) -> str:
         if isinstance(arg, str):
-            return _row("KREG_BUFFER", buffers[arg], _row(0))
+            return _row("KREG_BUFFER", views.get(position, buffers[arg]), _row(0))
         if arg.dtype == "local":
             return _row("KREG_LOCAL", int(arg.value), _row(0))
         data = np.dtype(arg.dtype).type(arg.value).tobytes()
         return _row("KREG_VALUE", len(data), _row(*data))
 
     sizes = (len(launch.items), _row(*launch.items), _row(*launch.local or [0]))
-    arguments = "\n     " + _array("kreg_argument", map(argument, launch.args))
+    arguments = "\n     " + _array("kreg_argument", starmap(argument, enumerate(launch.args)))
     return _row(layer, program, string(launch.entry), int(launch.once), *sizes, len(launch.args), arguments)

@@ -54,7 +54,7 @@ class GuardedBuffer:
     def __init__(self, session: Session, spec: Buffer, outer: Any, front: int) -> None:
         self.session, self.spec = session, spec
         self._outer, self._front, self._end = outer, front, front + spec.nbytes
-        self.inner = session.region(outer, front, spec.nbytes)
+        self.inner = session.region(outer, front, spec.nbytes) if front else outer
         self._word = 0  # the guards' poison
         self._content: Array | None = None  # a run that changes it fails, so it need not be sent twice
         self._seen: Array | None = None  # the whole of a small buffer, as last fetched
@@ -70,7 +70,8 @@ class GuardedBuffer:
             self.session.upload(self._outer, image)
         else:
             tail = self._end // 4 * 4
-            self.session.fill(self._outer, self._word, 0, self._front)
+            if self._front:
+                self.session.fill(self._outer, self._word, 0, self._front)
             self.session.fill(self._outer, self._word, tail, total - tail)
             if content is not self._content or tail != self._end:
                 self.session.upload(self._outer, content, self._front)
@@ -153,15 +154,19 @@ class Guards:
     def surround(self, plan: Plan) -> dict[str, GuardedBuffer]:
         keys = {b.name: (index, self._total(b)) for index, b in enumerate(plan.buffers) if not b.image}
         self._kept = {key: outer for key, outer in self._kept.items() if key in keys.values() or key[1] <= _SMALL}
+        # PoCL makes no image over a sub-buffer, so a buffer under a 1-D image has a guard at its end only.
+        viewed = {launch.args[at] for launch in plan.launches for at in launch.as_images}
         return {
-            spec.name: PoisonedImage(self.session, spec) if spec.image else self._guarded(spec, keys[spec.name])
+            spec.name: PoisonedImage(self.session, spec)
+            if spec.image
+            else self._guarded(spec, keys[spec.name], 0 if spec.name in viewed else self._guard)
             for spec in plan.buffers
         }
 
-    def _guarded(self, spec: Buffer, key: tuple[int, int]) -> GuardedBuffer:
+    def _guarded(self, spec: Buffer, key: tuple[int, int], front: int) -> GuardedBuffer:
         if key not in self._kept:
             self._kept[key] = self._allocate(spec, key[1])
-        return GuardedBuffer(self.session, spec, self._kept[key], self._guard)
+        return GuardedBuffer(self.session, spec, self._kept[key], front)
 
     def release(self) -> None:
         self._kept = {}

@@ -24,7 +24,6 @@ from kreg.runtime.timing import Stopwatch
 from kreg.store.blobs import BlobCache
 
 DriverError = cl.Error
-REWRITE_REFUSED = "this driver does not take the rewritten binary"
 Call = tuple[Any, tuple[int, ...], tuple[int, ...] | None]  # a kernel, its global size and its work-group
 _PROGRAMS_KEPT = 64
 

@@ -15,7 +15,7 @@ import pytest
 
 from kreg import KregError
 from kreg.cases.models import open_model
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.check.runner import Cancelled
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite
@@ -126,7 +126,7 @@ def files(tmp_path):
 
 def suite_on(runner, folder):
     registry = load_registry([folder])
-    return Suite(Supply(registry, open_model(None)), runner, Selector(registry, runner.device), Checks())
+    return Suite(CaseSupply(registry, open_model(None)), runner, Selector(registry, runner.device), Checks())
 
 
 def test_each_device_model_gets_its_own_verdicts(farm, files, cpu_devices, kreg_cli):
@@ -158,7 +158,7 @@ def test_tensors_travel_once_and_outputs_come_back(farm, files, device):
     for _ in range(2):
         with cluster_runners(Access(farm.address), device.platform, 60) as (runner,):
             registry = load_registry([files])
-            supply, selector = Supply(registry, open_model(None)), Selector(registry, device)
+            supply, selector = CaseSupply(registry, open_model(None)), Selector(registry, device)
             suite = Suite(supply, runner, selector, Checks(), lambda test: files / test.kernel.name)
             tests = [suite.collect(["Relu"], name)[0] for name in ("right", "wrong", "right")]
             unseen = {name: -abs(array) - 77 for name, array in tests[0].case.inputs().items()}

@@ -139,8 +139,67 @@ def test_the_documented_program_links_the_library(small, device, tmp_path):
     assert printed == "steps: 200 values\n"
 
 
+CAMERA = """
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include "net.h"
+
+int main(int argc, char **argv) {
+    cl_platform_id platform;
+    cl_device_id device;
+    clGetPlatformIDs(1, &platform, NULL);
+    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    const kreg_options options = {argv[argc - 1], NULL, NULL};
+    kreg_session *session = kreg_open_on(&net_model, &options, context, queue);
+    const size_t bytes = net_model.inputs[0].bytes;
+    float *x = malloc(bytes), *on_host = malloc(bytes), *on_device = malloc(bytes);
+    for (size_t i = 0; i < bytes / 4; i++) x[i] = (float)i / 7 - 2;
+    cl_mem frame = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, bytes, x, NULL);
+    cl_mem result = clCreateBuffer(context, 0, bytes, NULL, NULL), small = clCreateBuffer(context, 0, 4, NULL, NULL);
+    if (kreg_queue(session) != queue || kreg_enqueue(session, &frame, &result)) return 1;
+    clEnqueueReadBuffer(queue, result, CL_TRUE, 0, bytes, on_device, 0, NULL, NULL);
+    if (kreg_run(session, (const void *[]){x}, (void *[]){on_host}) || memcmp(on_host, on_device, bytes)) return 1;
+    if (kreg_enqueue(session, &frame, &small)) printf("%.2f %s\\n", on_device[31], kreg_error(session));
+    kreg_close(session);
+    return clFinish(queue);
+}
+"""
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_a_caller_s_own_queue_and_buffers(registry, device, tmp_path, precision):
+    graph = Builder(registry)
+    net = graph.finish({"y": graph.call("Relu", features=graph.input("x", (4, 8), "float32"))})
+    schedule = plan_net(subject.DeviceSelector(registry, device), net, Options(precision)).schedule
+    zeros = np.zeros((4, 8), np.float32)
+    folder.write(
+        tmp_path, folder.render(subject.Subject(schedule, {"x": zeros}, {"y": zeros}, {"y": 0}), device, "net")
+    )
+    (tmp_path / "src/selftest.c").write_text(CAMERA)
+    subprocess.run("cc -Iinclude src/*.c -lOpenCL -ldl -o app", shell=True, check=True, cwd=tmp_path)
+    value = "2.42" if precision == "bf16" else "2.43"
+    assert execute(tmp_path / "app", tmp_path / "data").startswith(f"{value} y needs a buffer of 128 bytes")
+
+
+def test_the_library_starts_without_opencl(built, tmp_path):
+    assert b"libOpenCL" not in subprocess.run(["ldd", built / "build/selftest"], capture_output=True).stdout
+    nothing = {"OCL_ICD_VENDORS": str(tmp_path), "KREG_OPENCL": "/no/such.so"}
+    done = subprocess.run([built / "build/selftest"], capture_output=True, text=True, env=nothing)
+    assert done.returncode == 2 and "no OpenCL device (KREG_OPENCL: /no/such.so cannot be loaded)" in done.stderr
+
+
+def test_the_self_test_describes_the_device_as_kreg_does(built, device, tmp_path):
+    (tmp_path / "device.json").write_text(selftest(built, "--describe"))
+    assert read_target(str(tmp_path / "device.json")) == device
+
+
 def test_16_bit_floats_convert_as_numpy_s_do(built, tmp_path):
-    command = ["cc", "-shared", "-fPIC", f"-I{built}/include", built / "src/support.c", "-o", tmp_path / "support.so"]
+    command = ["cc", "-shared", "-fPIC", f"-I{built}/include", built / "src/floats.c", "-o", tmp_path / "support.so"]
     subprocess.run(command, check=True)
     library = ctypes.CDLL(tmp_path / "support.so")
     library.kreg_widen.restype, library.kreg_narrow.restype = ctypes.c_float, ctypes.c_uint16
@@ -157,6 +216,7 @@ def test_16_bit_floats_convert_as_numpy_s_do(built, tmp_path):
 def test_only_an_earlier_export_s_files_are_replaced(tmp_path):
     folder.write(tmp_path, {"a": b"1", "stale": b"2"})
     (tmp_path / "mine").write_text("kept")
+    (tmp_path / ".a.x1y2.part").write_text("left by an export that was killed")
     folder.write(tmp_path, {"a": b"3"})
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "export.json", "mine"]
     with pytest.raises(KregError, match="no export wrote it"):

@@ -6,12 +6,12 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_STANDARD 99)
-find_package(OpenCL REQUIRED)
 
-add_library(${PROJECT_NAME} STATIC src/model.c src/session.c src/programs.c src/device.c src/support.c)
+add_library(${PROJECT_NAME} STATIC src/model.c src/session.c src/run.c src/programs.c src/choose.c src/floats.c
+                                   src/opencl.c src/device.c src/compile.c src/support.c)
 set_target_properties(${PROJECT_NAME} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(${PROJECT_NAME} PUBLIC include)
-target_link_libraries(${PROJECT_NAME} PUBLIC OpenCL::OpenCL)
+target_link_libraries(${PROJECT_NAME} PUBLIC ${CMAKE_DL_LIBS})
 
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   add_executable(selftest src/selftest.c src/describe.c src/expected.c)

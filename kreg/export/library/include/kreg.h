@@ -1,4 +1,4 @@
-/* Runs a model that `kreg export` wrote. It needs C99 and OpenCL 1.2, and nothing else. */
+/* Runs a model that `kreg export` wrote. It builds with C99 alone, and finds OpenCL 1.2 when a session opens. */
 #ifndef KREG_H
 #define KREG_H
 
@@ -52,11 +52,26 @@ typedef struct kreg_session kreg_session;
 /* Builds the kernels and loads the weights. Ask kreg_error whether that worked, and call kreg_close either way. */
 kreg_session *kreg_open(const kreg_model *model, const kreg_options *options);
 
+/* OpenCL's cl_context, cl_command_queue and cl_mem point to these. */
+struct _cl_context;
+struct _cl_command_queue;
+struct _cl_mem;
+
+/* The same, on the caller's context and in-order queue, which it retains. Either may be NULL. */
+kreg_session *kreg_open_on(const kreg_model *model, const kreg_options *options, struct _cl_context *context,
+                           struct _cl_command_queue *queue);
+
 /* Why the last call failed, or NULL if it did not. */
 const char *kreg_error(const kreg_session *session);
 
 /* Runs the model and waits. The arrays follow the model's `inputs` and `outputs`. Returns 0 on success. */
 int kreg_run(kreg_session *session, const void *const *inputs, void *const *outputs);
+
+/* Queues a run on OpenCL buffers, and does not wait. Each holds its tensor's `bytes`. Returns 0 on success. */
+int kreg_enqueue(kreg_session *session, struct _cl_mem *const *inputs, struct _cl_mem *const *outputs);
+
+/* The queue that the session runs on. */
+struct _cl_command_queue *kreg_queue(const kreg_session *session);
 
 /* Runs the model, and gives the device's time for each layer. Returns 0 on success. */
 int kreg_profile(kreg_session *session, const void *const *inputs, double *microseconds);

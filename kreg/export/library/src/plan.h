@@ -10,7 +10,7 @@
 
 typedef enum {
     KREG_OWN,    /* an arena for activations, or packed weights */
-    KREG_REGION, /* part of the arena `parent` */
+    KREG_REGION, /* part of the arena `parent`, or a 1-D image over the buffer `parent` */
     KREG_WEIGHT, /* from weights.bin */
     KREG_RAW     /* the same, but needed only until it is packed */
 } kreg_storage;
@@ -21,6 +21,8 @@ typedef struct {
     size_t offset; /* in the parent, or in weights.bin */
     size_t parent;
     uint32_t checksum;
+    uint32_t pixel; /* for an RGBA image, its cl_channel_type; else 0 */
+    size_t width, height;
 } kreg_buffer;
 
 typedef struct {

@@ -41,78 +41,15 @@ static kreg_bytes find_binary(kreg_bytes cache, uint64_t key) {
     return none;
 }
 
-static kreg_bytes binary_of(cl_program handle) {
-    kreg_bytes binary = {NULL, 0};
-    if (clGetProgramInfo(handle, CL_PROGRAM_BINARY_SIZES, sizeof binary.size, &binary.size, NULL)) return binary;
-    binary.data = binary.size ? malloc(binary.size) : NULL;
-    if (binary.data && clGetProgramInfo(handle, CL_PROGRAM_BINARIES, sizeof binary.data, &binary.data, NULL)) {
-        free(binary.data);
-        binary.data = NULL;
-    }
-    return binary;
-}
-
-static cl_program from_binary(kreg_session *session, const kreg_program *program, kreg_bytes binary) {
-    const unsigned char *data = binary.data;
-    if (!data) return NULL;
-    cl_program handle =
-        clCreateProgramWithBinary(session->context, 1, &session->device.id, &binary.size, &data, NULL, NULL);
-    if (!handle || !clBuildProgram(handle, 1, &session->device.id, program->options, NULL, NULL)) return handle;
-    clReleaseProgram(handle);
-    return NULL;
-}
-
-/* Frees `binary`. The result's `data` is NULL if `old` does not occur. */
-static kreg_bytes replace(kreg_bytes binary, const char *old, const char *with) {
-    const size_t old_size = strlen(old), new_size = strlen(with);
-    kreg_bytes result = {NULL, 0};
-    size_t found = 0;
-    for (size_t at = 0; old_size && at + old_size <= binary.size; at++) found += !memcmp(binary.data + at, old, old_size);
-    if (found) result.data = malloc(binary.size + found * new_size);
-    for (size_t at = 0; result.data && at < binary.size;) {
-        if (at + old_size <= binary.size && !memcmp(binary.data + at, old, old_size)) {
-            memcpy(result.data + result.size, with, new_size);
-            result.size += new_size;
-            at += old_size;
-        } else {
-            result.data[result.size++] = binary.data[at++];
-        }
-    }
-    free(binary.data);
-    return result;
-}
-
-static cl_program rewritten(kreg_session *session, const kreg_program *program, cl_program built) {
-    kreg_bytes binary = binary_of(built);
-    clReleaseProgram(built);
-    for (const char *const *pair = program->rewrites; *pair; pair += 2) {
-        if (binary.data) binary = replace(binary, pair[0], pair[1]);
-        if (!binary.data) {
-            kreg_fail(session, "%s: this driver's binary has no \"%s\" to rewrite", program->file, pair[0]);
-            return NULL;
-        }
-    }
-    cl_program handle = from_binary(session, program, binary);
-    if (!handle) kreg_fail(session, "%s: the driver refuses the rewritten binary", program->file);
-    free(binary.data);
-    return handle;
-}
-
 static cl_program from_source(kreg_session *session, const kreg_program *program, const char *source) {
-    cl_int status;
-    size_t size = 0;
-    cl_program handle = clCreateProgramWithSource(session->context, 1, &source, NULL, &status);
-    if (kreg_check(session, status, "reading", program->file)) return NULL;
-    if (!clBuildProgram(handle, 1, &session->device.id, program->options, NULL, NULL))
-        return *program->rewrites ? rewritten(session, program, handle) : handle;
-    clGetProgramBuildInfo(handle, session->device.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
-    char *log = calloc(size + 1, 1);
-    if (log) clGetProgramBuildInfo(handle, session->device.id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    kreg_fail(session, "%s, exported for %s, does not build on %s:\n%s", program->file, session->model->device,
-              session->device.name, log ? log : "");
-    free(log);
-    clReleaseProgram(handle);
-    return NULL;
+    kreg_driver *driver = &session->driver;
+    cl_program built = kreg_from_source(driver, source, program->options);
+    if (!built)
+        kreg_fail(driver, "%s, exported for %s, does not build on %s:\n%s", program->file, session->model->device,
+                  driver->device.name, driver->error);
+    else if (*program->rewrites && !(built = kreg_rewritten(driver, built, program->rewrites, program->options)))
+        kreg_fail(driver, "%s: this driver does not take the rewritten binary: %s", program->file, driver->error);
+    return built;
 }
 
 static int build(kreg_session *session, size_t index, kreg_bytes cache) {
@@ -120,9 +57,11 @@ static int build(kreg_session *session, size_t index, kreg_bytes cache) {
     FILE *file = kreg_open_data(session, program->file);
     if (!file) return -1;
     char *source = (char *)kreg_read_all(file).data;
-    if (!source) return kreg_fail(session, "%s/%s: cannot be read", session->data, program->file);
-    session->keys[index] = key_of(&session->device, program, source);
-    session->programs[index] = from_binary(session, program, find_binary(cache, session->keys[index]));
+    if (!source) return kreg_fail(&session->driver, "%s/%s: cannot be read", session->data, program->file);
+    session->keys[index] = key_of(&session->driver.device, program, source);
+    const kreg_bytes binary = find_binary(cache, session->keys[index]);
+    session->programs[index] = binary.data ? kreg_from_binary(&session->driver, binary, program->options) : NULL;
+    *session->driver.error = 0;
     if (session->programs[index]) {
         session->cached++;
     } else {
@@ -151,7 +90,7 @@ void kreg_save_programs(kreg_session *session) {
     if (!file) return;
     fwrite(MARK, sizeof MARK, 1, file);
     for (size_t i = 0; i < session->model->plan->program_count; i++) {
-        const kreg_bytes binary = binary_of(session->programs[i]);
+        const kreg_bytes binary = kreg_binary_of(&session->driver, session->programs[i]);
         if (!binary.data) continue;
         const cache_entry entry = {session->keys[i], (uint32_t)binary.size, kreg_checksum(binary.data, binary.size)};
         fwrite(&entry, sizeof entry, 1, file);

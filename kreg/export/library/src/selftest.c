@@ -82,7 +82,7 @@ static void **read_captured(kreg_session *session) {
     require(session, !file);
     const kreg_bytes all = kreg_read_all(file);
     if (!all.data || kreg_checksum(all.data, all.size) != tested_checksum)
-        require(session, kreg_fail(session, "%s/selftest.bin: is damaged, or from another export", session->data));
+        require(session, kreg_fail(&session->driver, "%s/selftest.bin: is damaged, or from another export", session->data));
     void **arrays = allocate(model->input_count + model->output_count, sizeof *arrays);
     for (size_t i = 0, at = 0; i < model->input_count + model->output_count; i++) {
         const size_t bytes = (i < model->input_count ? model->inputs[i] : model->outputs[i - model->input_count]).bytes;
@@ -122,6 +122,13 @@ static int test(kreg_session *session, size_t runs) {
     for (size_t i = 0; i < model->output_count; i++) free(outputs[i]);
     free(captured), free(outputs), free(times), free(layers);
     return held;
+}
+
+static int describe_device(const char *wanted) {
+    static kreg_driver driver;
+    if (kreg_pick_device(&driver, tested_model, wanted)) return fprintf(stderr, "selftest: %s\n", driver.error), 2;
+    kreg_describe(&driver, &driver.device, stdout);
+    return 0;
 }
 
 int main(int argc, char **argv) {

@@ -8,6 +8,4 @@ extern const kreg_model *const tested_model;
 extern const uint32_t tested_checksum;
 extern const double allowances[]; /* for each output, the greatest Euclidean distance from its expected values */
 
-int describe_device(const char *wanted);
-
 #endif

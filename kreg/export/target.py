@@ -1,3 +1,0 @@
-from kreg.runtime.profiles import read_target
-
-__all__ = ["read_target"]

@@ -16,6 +16,7 @@ from kreg.cases.edge import SIMULATED_WORK, point_case
 from kreg.cases.epilogues import FORMS
 from kreg.cases.explore import Explorer, Point, Recipe
 from kreg.cases.fills import SPECIAL_FILLS, fills_for
+from kreg.check.room import too_small
 from kreg.check.runner import Cancelled
 from kreg.check.settings import Checks
 from kreg.check.tester import Result, Test, Tester
@@ -109,7 +110,9 @@ class Fuzzer:
         try:
             point = self._draw(explorer)
         except KregError as error:
-            self._results.put(Result(Test(kernel.op, kernel, None), Trial("fail", f"no case: {error}")))
+            cause = too_small(explorer.registry, kernel, explorer.device, explorer.precision)
+            verdict = Trial("skip", cause) if cause else Trial("fail", f"no case: {error}")
+            self._results.put(Result(Test(kernel.op, kernel, None), verdict))
             return False
         fills = fills_for(explorer.registry, point.problem)
         fills += SPECIAL_FILLS if self.checks.strict and point.cost <= 1 << 15 else ()

@@ -9,7 +9,9 @@ from kreg.cases.edge import Edges, is_built_in
 from kreg.cases.explore import conjuncts
 from kreg.cases.references import can_compute
 from kreg.cases.supply import CaseSupply
+from kreg.check.choice import Chooser
 from kreg.check.fuzz import Fuzzer, drawn_test
+from kreg.check.room import too_small
 from kreg.check.runner import DEFAULT_TIMEOUT, Runner
 from kreg.check.sanitize import Sanitizer
 from kreg.check.settings import Checks
@@ -17,12 +19,11 @@ from kreg.check.tester import Result, Test, Tester
 from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.dtypes import FLOATS, PRECISIONS
-from kreg.core.errors import KregError, Unsupported
+from kreg.core.errors import EntryError, KregError, Unsupported
 from kreg.core.expr import FUNCTIONS
 from kreg.core.problem import Config
 from kreg.core.trial import Status, Trial
 from kreg.registry import Kernel, Op
-from kreg.tune.selection import Selector
 
 __all__ = ["Result", "Suite", "Test", "Tester"]
 
@@ -34,11 +35,11 @@ class Suite:
         self,
         supply: CaseSupply,
         runner: Runner,
-        selector: Selector,
+        selector: Chooser,
         checks: Checks,
         save_to: Callable[[Test], Path | None] = lambda test: None,
     ) -> None:
-        self.supply, self.runner, self.selector, self.checks = supply, runner, selector, checks
+        self.supply, self.runner, self.selector, self.checks = supply, runner, selector.for_testing, checks
         self.registry, self.device, self._save_to = supply.registry, runner.device, save_to
 
     def collect(self, ops: Sequence[str], pattern: str = "*", edges: bool = True) -> list[Test]:
@@ -78,7 +79,7 @@ class Suite:
         try:
             real = self.supply.cases(kernel.op, lambda problem: not self.registry.refusal(kernel, problem, self.device))
         except KregError as error:
-            if op.where not in str(error):
+            if not (isinstance(error, EntryError) and error.is_in(op.where)):
                 raise  # the model or the table is at fault, not this entry
             return [_settled(kernel, "fail", f"no case: {error}")]
         if not can_compute(op) and (captured := [case for case in real if case.captured_outputs]):
@@ -89,10 +90,19 @@ class Suite:
             tests += self._edge_tests(kernel, real) if edges else []
             tests += self._sanitized_tests(kernel) if self.checks.sanitize else []
         except KregError as error:
-            if kernel.where in str(error):
+            if isinstance(error, EntryError) and error.is_in(kernel.where):
                 raise  # one of its rules is misspelt
             return [*tests, _settled(kernel, "fail", f"no edge case: {error}")]
-        return tests or [_without_cases(kernel, op, edges)]
+        return tests or [self._without_cases(kernel, op, edges)]
+
+    def _without_cases(self, kernel: Kernel, op: Op, edges: bool) -> Test:
+        if not edges:
+            return _settled(kernel, "skip", "it applies to none of these cases")
+        if cause := too_small(self.registry, kernel, self.device, self.supply.precision):
+            return _settled(kernel, "skip", cause)
+        cause = "no case: no captured, derived or generated problem meets its `when` and `require` rules"
+        remedy = "give it one with --model or --shapes" if op.samples else f"give {op.where} a `samples` function"
+        return _settled(kernel, "fail", f"{cause}; {remedy}")
 
     def _edges(self, kernel: Kernel, level: str, pinned: Config | None = None) -> list[tuple[Case, Config]]:
         edges = Edges(self.registry, kernel, self.device, self.supply.precision, self.checks.seed, level, pinned)
@@ -110,7 +120,7 @@ class Suite:
         """Those that the real cases run with, where tuning chose them. Their tiles have edges of their own."""
         configs: list[Config] = []
         for case in real[:32]:
-            with contextlib.suppress(Unsupported, StopIteration):
+            with contextlib.suppress(Unsupported):
                 _, config, basis = next(self.selector.options(case.problem, kernel))
                 if basis != "first" and config and config not in configs:
                     configs.append(config)
@@ -129,14 +139,6 @@ class Suite:
 
 def _settled(kernel: Kernel, status: Status, message: str) -> Test:
     return Test(kernel.op, kernel, None, verdict=Trial(status, message))
-
-
-def _without_cases(kernel: Kernel, op: Op, edges: bool) -> Test:
-    if not edges:
-        return _settled(kernel, "skip", "it applies to none of these cases")
-    cause = "no case: no captured, derived or generated problem meets its `when` and `require` rules"
-    remedy = "give it one with --model or --shapes" if op.samples else f"give {op.where} a `samples` function"
-    return _settled(kernel, "fail", f"{cause}; {remedy}")
 
 
 def ruled_out(kernel: Kernel, device: Device, precision: str) -> str | None:

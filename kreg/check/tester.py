@@ -9,22 +9,22 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from kreg.cases.edge import is_built_in
-from kreg.cases.fills import random_inputs
+from kreg.cases.fills import SPECIAL_FILLS, random_inputs
 from kreg.cases.references import reference
 from kreg.check.captured import reference_fault, vacuity
+from kreg.check.choice import Chooser
 from kreg.check.expected import TooLarge, prepare
 from kreg.check.runner import Runner
 from kreg.check.verify import Job
 from kreg.check.workload import Tolerance
 from kreg.codegen import locate
 from kreg.core.case import Case
-from kreg.core.errors import KregError
+from kreg.core.errors import DoesNotFit, KregError
 from kreg.core.plan import Plan
 from kreg.core.problem import Config
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
-from kreg.tune.selection import Selector
 
 EDGE_FAILURES = 3  # each failure costs a new worker, and more of them would say nothing new
 _GROUP = 32  # tests that go to one worker together, at most
@@ -46,6 +46,7 @@ class Test:
     plan: Plan | None = None  # runs exactly this, and then needs no kernel
     tolerance: Tolerance | None = None  # None: the entry's own
     compared: bool = True  # False leaves only the checks that need no reference
+    pinned: bool = False  # the user asked for `config`, so no other may stand in
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,13 @@ class Tester:
         self,
         registry: Registry,
         runner: Runner,
-        selector: Selector,
+        selector: Chooser,
         rtol: float | None = None,
         atol: float | None = None,
         sanitizer: Runner | None = None,
         save_to: Callable[[Test], Path | None] = lambda test: None,
     ) -> None:
-        self.registry, self.runner, self.selector, self.sanitizer = registry, runner, selector, sanitizer
+        self.registry, self.runner, self.selector, self.sanitizer = registry, runner, selector.for_testing, sanitizer
         self._override, self._save_to = (rtol, atol), save_to
         self._stopped: dict[object, str] = {}  # kernels that would only fail again, at great cost
         self._failures: Counter[object] = Counter()
@@ -94,15 +95,27 @@ class Tester:
 
     def attempt(self, test: Test, before: Result | None = None) -> Result:
         """Runs the test whatever has failed so far."""
+        result, tried = self._attempt(test, before), set()
+        while result.plan and result.plan.key not in tried and _may_go_on(result):
+            tried.add(result.plan.key)
+            other = self._attempt(replace(test, config=None), None)
+            if not other.plan:
+                break
+            result = replace(other, test=test)
+        return result
+
+    def _attempt(self, test: Test, before: Result | None) -> Result:
         assert test.case
         case, kernel = test.case, test.kernel
         try:
             config, plan = self._plan(test, before)
+        except DoesNotFit as error:
+            return Result(test, Trial.of(error), test.config)
         except KregError as error:
             return Result(test, Trial("build-error", f"build error: {error}"), test.config)
         op = self.registry.op_of(case.problem)
         tolerance = test.tolerance or (Tolerance.of(op, kernel, *self._override) if kernel else Tolerance())
-        trial = self._check(test, plan, tolerance)
+        trial = self._check(test, config, plan, tolerance)
         if trial.cause == "rewrite-refused" and kernel and is_built_in(kernel):
             # No driver promises to take one, and every other command falls back to the next kernel.
             trial = Trial("skip", trial.message.removeprefix("build error: "))
@@ -120,7 +133,7 @@ class Tester:
         choice = self.selector.choose(test.case.problem, test.kernel, test.config)
         return choice.config, choice.plan
 
-    def _check(self, test: Test, plan: Plan, tolerance: Tolerance) -> Trial:
+    def _check(self, test: Test, config: Config | None, plan: Plan, tolerance: Tolerance) -> Trial:
         case, device = test.case, self.runner.device
         assert case
         if large := next((buffer for buffer in plan.buffers if buffer.nbytes > device.max_buffer), None):
@@ -137,8 +150,19 @@ class Tester:
         runner = self.sanitizer if test.sanitize else self.runner
         assert runner
         trial = runner.check(Job(plan, Shared(workload), tolerance, self._save_to(test)))
+        if test.kernel and config is not None and self._counts(test, trial):
+            self.selector.note(test.kernel, config, plan, case, trial)
         vacuous = vacuity(workload) if trial.passed and case.origin != "edge" else ""
         return replace(trial, warning=vacuous) if vacuous and not self._always_zero(case) else trial
+
+    def _counts(self, test: Test, trial: Trial) -> bool:
+        """Whether later choices should go by this verdict: not if the test asked for more, or less, than they do."""
+        assert test.case
+        if trial.refusal:
+            return not (test.sanitize or test.plan)
+        strict = test.case.fill in SPECIAL_FILLS or not all(t.size for t in test.case.problem.tensors.values())
+        unusual = strict or test.plan or test.tolerance or self._override != (None, None)
+        return not unusual and (test.compared or trial.failed)
 
     def _always_zero(self, case: Case) -> bool:
         """Some ops give zeros whatever the data, and better data would not help them."""
@@ -168,6 +192,14 @@ class Tester:
         for test in tests:
             results.append(self.run(test, results[-1] if results else None))
         return results
+
+
+def _may_go_on(result: Result) -> bool:
+    """Whether a case that the device had no room for should run with another configuration."""
+    test, trial = result.test, result.trial
+    if trial.cause != "does-not-fit" or trial.failed or test.pinned or test.draw or test.plan or test.sanitize:
+        return False
+    return test.config is None or trial.work_group_limit is not None
 
 
 def _not_run(after: str) -> Trial:

@@ -1,13 +1,21 @@
-"""Holds a tuning candidate to edge cases, where that needs no further build."""
+"""Holds a tuning candidate to edge cases, since other problems will borrow it."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from kreg.cases.binaries import binaries_of, takes_sizes
-from kreg.cases.edge import Edges
+from kreg.cases.edge import Edges, is_built_in
 from kreg.check.expected import prepare
 from kreg.check.runner import Runner
 from kreg.check.verify import Job
 from kreg.check.workload import Tolerance
 from kreg.codegen import lower
+from kreg.core.case import Case
 from kreg.core.errors import KregError
+from kreg.core.files import is_shipped
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
 from kreg.core.shared import Shared
@@ -15,24 +23,76 @@ from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
 
 
+def is_users(kernel: Kernel) -> bool:
+    """Whether a user wrote its source or its entry, so that kreg's own tests say nothing about it."""
+    return not (is_built_in(kernel) and is_shipped(kernel.folder.resolve()))
+
+
+def elsewhere(trial: Trial, case: str, place: str = "the edge case") -> Trial:
+    """A failure, as told of a configuration that was right on its own problem."""
+    return replace(trial, message=f"{trial.message} (on {place} {case})", error_map=None, used=None)
+
+
+@dataclass(frozen=True)
+class EdgeVerdict:
+    failure: tuple[Case, Plan, Trial] | None = None
+    cleared: tuple[Problem, ...] = ()  # those that it ran on, if a user's configuration passed all of its cases
+
+    @property
+    def trial(self) -> Trial | None:
+        return elsewhere(self.failure[2], self.failure[0].name) if self.failure else None
+
+
+@dataclass
+class EdgeCheck:
+    registry: Registry
+    runner: Runner
+    kernel: Kernel
+    config: Config
+
+    def run(self, problem: Problem, plan: Plan, has_time: Callable[[], bool] = lambda: True) -> EdgeVerdict:
+        """The plan's own binaries come first, as they need no build. A user's kernel then gets all of its cases."""
+        verdict = EdgeVerdict()
+        # A KregError is the entry's own fault, which `kreg test` reports.
+        with contextlib.suppress(KregError):
+            if self.kernel.kind == "raw" or (self.kernel.kind != "python" and takes_sizes(plan)):
+                cases = self._cases(problem, "winner")
+                same = [case for case in cases if binaries_of(self._plan(case)) == binaries_of(plan)]
+                verdict = replace(self._check(same, lambda: True), cleared=())
+            if is_users(self.kernel) and not verdict.failure and has_time():
+                verdict = self._check(self._cases(problem, "default"), has_time)
+        return verdict
+
+    def _cases(self, problem: Problem, level: str) -> list[Case]:
+        edges = Edges(self.registry, self.kernel, self.runner.device, problem.precision, 0, level, self.config)
+        return [case for case, _ in edges.cases()]
+
+    def _plan(self, case: Case) -> Plan:
+        return lower(self.registry, self.kernel, case.problem, self.config, self.runner.device)
+
+    def _check(self, cases: Sequence[Case], has_time: Callable[[], bool]) -> EdgeVerdict:
+        failures: list[tuple[Case, Plan, Trial]] = []
+        passed: dict[Problem, None] = {}
+
+        def finishes(group: list[Case]) -> bool:
+            plan = self._plan(group[0])
+            for case in group:
+                if failures or not has_time():
+                    return False
+                tolerance = Tolerance.of(self.registry.op_of(case.problem), self.kernel)
+                trial = self.runner.check(Job(plan, Shared(prepare(self.registry, case)), tolerance))
+                if trial.failed:
+                    failures.append((case, plan, trial))
+                elif trial.passed:
+                    passed[case.problem] = None
+            return True
+
+        with ThreadPoolExecutor(self.runner.slots) as pool:
+            finished = list(pool.map(finishes, [list(group) for _, group in groupby(cases, lambda c: c.problem)]))
+        return EdgeVerdict(failures[0]) if failures else EdgeVerdict(cleared=tuple(passed) if all(finished) else ())
+
+
 def edge_failure(
     registry: Registry, runner: Runner, kernel: Kernel, problem: Problem, config: Config, plan: Plan
 ) -> Trial | None:
-    """The first failure of the plan's binaries on other shapes and data; None if they pass, or serve one shape only.
-
-    Other problems borrow a winner, so a binary that takes its sizes at run time must be right for all of them.
-    """
-    if kernel.kind == "python" or not (kernel.kind == "raw" or takes_sizes(plan)):
-        return None
-    op, device = registry.op_of(problem), runner.device
-    try:
-        for case, _ in Edges(registry, kernel, device, problem.precision, level="winner", pinned=config).cases():
-            other = lower(registry, kernel, case.problem, config, device)
-            if binaries_of(other) != binaries_of(plan):
-                continue
-            trial = runner.check(Job(other, Shared(prepare(registry, case)), Tolerance.of(op, kernel)))
-            if trial.failed:
-                return Trial(trial.status, f"{trial.message} (on the edge case {case.name})")
-    except KregError:
-        return None  # the entry's own fault, which `kreg test` reports
-    return None
+    return EdgeCheck(registry, runner, kernel, config).run(problem, plan).trial

@@ -13,6 +13,7 @@ from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
 from kreg.records.timing import bench_cases
 from kreg.store.records import Record
+from kreg.tune.bench import selector_for
 
 _ROW_KEYS = ("op", "case", "kernel", "config", "us", "spread", "count", "status", "message")
 
@@ -72,7 +73,9 @@ def _row(record: Record, basis: str) -> dict[str, Any]:
 def _list(common: CommonOptions, cases: Sequence[Case], pattern: str) -> DeviceOutcome:
     rows = []
     for case in cases:
-        kernel, config, basis = next(common.selector.options(case.problem, pattern))
+        kernel, config, basis = next(
+            selector_for(common.selector, case.problem, pattern).options(case.problem, pattern)
+        )
         record = Record("bench", case.problem.op, kernel.name, case.name, "skip", count=case.count)
         rows.append(_row(record, basis) | {"config": config, "message": "dry run"})
     show = partial(_print, [row | {"message": ""} for row in rows])

@@ -24,7 +24,18 @@ from kreg.records.recorder import Recorder, versions
 from kreg.store.records import Records, Run
 
 # These change how a run is shown or kept, not what it does.
-_INCIDENTAL = ("as_json", "verbose", "junit", "name", "no_record", "record_host", "resume", "dry_run", "fail_fast")
+_INCIDENTAL = (
+    "as_json",
+    "verbose",
+    "junit",
+    "name",
+    "no_record",
+    "record_host",
+    "resume",
+    "dry_run",
+    "fail_fast",
+    "forget",
+)
 log = logging.getLogger("kreg")
 
 

@@ -1,3 +1,4 @@
+import logging
 import math
 import time
 from collections import Counter
@@ -17,12 +18,14 @@ from kreg.cli.per_device import DeviceOutcome, Update, Work, conclude, run_per_d
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
 from kreg.records.studies import StudyLog
+from kreg.registry import Kernel
 from kreg.tune.search import STRATEGIES
 from kreg.tune.study import Candidate, Study
 from kreg.tune.tuner import Limits, Tuner
 
 _LEAST_BUDGET = 10.0  # seconds that a resumed run gets, so that it can conclude
 _REJECTIONS_SHOWN = 30
+log = logging.getLogger("kreg")
 
 
 @click.command()
@@ -32,6 +35,7 @@ _REJECTIONS_SHOWN = 30
 @click.option("--trials", type=click.IntRange(1), metavar="N", help="For each problem, counting earlier runs'.")
 @click.option("--strategy", type=click.Choice(list(STRATEGIES)), default="model", show_default=True)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="For the search.")
+@click.option("--forget", is_flag=True, help="First drop the stored trials and failures of these kernels.")
 @resume_option
 @record_options
 @cluster_options
@@ -44,11 +48,14 @@ def command(
     kernel: str,
     budget: float | None,
     cluster: Cluster | None,
+    forget: bool,
     **limits: Any,
 ) -> int:
-    common.ops(ops, everything, kernel)
+    names = common.ops(ops, everything, kernel)
 
     def prepare(on_device: CommonOptions, runner: Runner) -> Work:
+        if forget and not (common.dry_run or recording.resume):
+            _forget(on_device, common.kernels(names, kernel))
         cases = on_device.timed_cases(ops, everything, kernel)
         if common.dry_run:
             return lambda update: _list(on_device, cases, kernel)
@@ -56,6 +63,12 @@ def command(
 
     passes = run_per_device(common, cluster, prepare, open_ended=budget is None)
     return conclude(passes, common.as_json, "no trial finished; give a larger --budget")
+
+
+def _forget(common: CommonOptions, kernels: Sequence[Kernel]) -> None:
+    count = sum(common.results.forget(common.device, kernel.op, kernel.name) for kernel in kernels)
+    common.results.database.must_have_saved("nothing was forgotten")
+    log.info("forgot %d trials and failures on %s", count, common.device)
 
 
 def _tune(
@@ -104,6 +117,7 @@ def _row(study: Study, result_id: str | None = None) -> dict[str, Any]:
         "trials": len(study.candidates),
         "reused": study.reused,
         "count": study.case.count,
+        "lent": bool(winner) and study.lent,
         "id": result_id,
         "rejected": [
             {"kernel": c.kernel.name, "config": c.config, "status": c.trial.status, "message": c.trial.message}
@@ -141,5 +155,8 @@ def _print(rows: list[dict[str, Any]]) -> None:
         click.echo(f"rejected {row['op']}.{entry['kernel']} {show_config(entry['config'])} on {row['case']}: {cause}")
     if rest := Counter(entry["status"] for _, entry in rejected[_REJECTIONS_SHOWN:]):
         click.echo(f"also rejected: {', '.join(f'{n} {status}' for status, n in rest.items())}; --json lists them")
+    if kept := sum(bool(row["kernel"]) and not row["lent"] for row in rows):
+        remedy = "the same command with --trials 1 in place of --budget runs them"
+        click.echo(f"{kept} winners serve only their own shapes until they have passed their edge cases; {remedy}")
     if unreached := sum(not row["trials"] for row in rows):
         click.echo(f"{unreached} of {len(rows)} problems got no trial; a larger --budget reaches them")

@@ -10,7 +10,6 @@ from kreg.cases.tables import check_size
 from kreg.check.expected import Tolerance, prepare
 from kreg.check.runner import Runner
 from kreg.check.verify import Job
-from kreg.check.winners import edge_failure
 from kreg.core.case import Case
 from kreg.core.errors import KregError, suggestion
 from kreg.core.problem import Problem
@@ -66,10 +65,10 @@ class Adoption:
 
         if not (trial := self.runner.check(job(choice))).passed:
             return trial, False
-        if failure := edge_failure(self.registry, self.runner, choice.kernel, problem, choice.config, choice.plan):
+        if failure := self.selector.track_record.vet(self.runner, choice):
             return failure, False
         # An entry must beat a winner tuned here; one from another device must beat whatever would run now.
-        current = self.selector.choose(problem)
+        current = self.selector.for_testing.choose(problem)
         contested = current.plan != choice.plan and (current.basis == "tuned" or entry.device != str(self.device))
         rivals = [job(current)] if contested and self.runner.check(job(current)).passed else []
         trial, *others = self.runner.compare([job(choice), *rivals], _SECONDS)

@@ -43,7 +43,7 @@ def pinned(tests: Sequence[Test], pins: Mapping[str, Sequence[str]], registry: R
             config = {**base, **values}
             narrowed = replace(space, tunables={**space.tunables, **{name: [values[name]] for name in names}})
             if (allowed := config if space.allows(config) else narrowed.first()) is not None:
-                found.append(replace(test, config=allowed))
+                found.append(replace(test, config=allowed, pinned=True))
             else:
                 found.append(replace(test, verdict=Trial("skip", "its `require` rules forbid what --set gives")))
     return found
@@ -55,7 +55,7 @@ def left_to_run(earlier: Sequence[Record], tests: list[Test], selector: Selector
         return [], tests
     finished: dict[str, list[Record]] = defaultdict(list)
     for record in earlier:
-        if record.status != "skip":
+        if record.status not in ("skip", "timeout"):
             finished[digest(record.op, record.kernel, record.case, record.plan, record.sanitize)].append(record)
     begun = {(record.op, record.kernel, record.case) for record in earlier}
     kept, left = [], []
@@ -73,7 +73,7 @@ def left_to_run(earlier: Sequence[Record], tests: list[Test], selector: Selector
 def _plan(test: Test, selector: Selector) -> str | None:
     assert test.kernel and test.case
     try:
-        return selector.choose(test.case.problem, test.kernel, test.config).plan.key
+        return selector.for_testing.choose(test.case.problem, test.kernel, test.config).plan.key
     except KregError:
         return None
 

@@ -82,6 +82,7 @@ class Recorder:
         numbers = {record.number for record in kept}
         if self._store and self.earlier:
             self._store.discard(record for record in self.earlier if record.number not in numbers)
+            self.earlier = kept
 
     def add_test(self, result: Result, reproduce: str = "") -> Record:
         test = result.test

@@ -11,6 +11,7 @@ class StudyLog:
         self._recorder = recorder
         trials = [record for record in recorder.earlier if record.kind == "trial"]
         recorder.keep_only(trials)
+        self._earlier = trials
         self._seen = {(t.problem, t.plan or digest(t.kernel, t.config)): t.status for t in trials}
 
     @property
@@ -29,6 +30,7 @@ class StudyLog:
         """Also records the trials taken over from earlier runs. Returns the id of the problem's result."""
         for candidate in study.candidates:
             self.add_trial(study, candidate)
+        self._drop_outdated(study)
         outcome = study.winner or next((found for found in study.candidates if found.trial.failed), None)
         if outcome:
             about = (outcome.kernel, outcome.config, outcome.plan, outcome.trial)
@@ -36,3 +38,10 @@ class StudyLog:
         else:
             record = self._recorder.add_timed("winner", study.case, None, None, None, Trial("skip", "no trial passed"))
         return record.id if record.run else None
+
+    def _drop_outdated(self, study: Study) -> None:
+        """The source may have been edited between an interruption and this run."""
+        if study.workload:
+            problem = study.case.problem.key
+            self._earlier = [t for t in self._earlier if t.problem != problem or not t.plan or t.plan in study.by_plan]
+            self._recorder.keep_only(self._earlier)

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from kreg.check.runner import Runner
 from kreg.core.case import Case
-from kreg.core.errors import KregError
+from kreg.core.errors import BuildError, KregError, UnusablePlan
 from kreg.core.trial import Trial
 from kreg.records.recorder import Recorder
 from kreg.store.records import Record
-from kreg.tune.bench import bench
+from kreg.tune.bench import bench, selector_for
 from kreg.tune.selection import Selector
 
 
@@ -21,19 +21,21 @@ def bench_cases(
     earlier = {(record.op, record.case, record.plan): record for record in recorder.earlier}
     kept: list[Record] = []
     for case in cases:
+        chooser = selector_for(selector, case.problem, pattern)
         try:
-            choice = selector.choose(case.problem, pattern)
+            choice = chooser.choose(case.problem, pattern)
         except KregError as error:
-            kernel, config, basis = next(selector.options(case.problem, pattern))
-            failure = Trial("build-error", f"build error: {error}")
+            kernel, config, basis = next(chooser.options(case.problem, pattern))
+            failure = Trial.of(error if isinstance(error, UnusablePlan) else BuildError(str(error)))
             yield recorder.add_timed("bench", case, kernel, config, None, failure), basis
             continue
         if record := earlier.get((case.problem.op, case.name, choice.plan.key)):
             kept.append(record)
         else:
-            trials = [bench(selector, runner, case, pattern)[1]]
+            choice, first = bench(chooser, runner, case, pattern)
+            trials = [first]
             while len(trials) < repeat and trials[-1].passed:
-                trials.append(bench(selector, runner, case, pattern)[1])
+                trials.append(bench(chooser, runner, case, pattern)[1])
             record = recorder.add_timed("bench", case, choice.kernel, choice.config, choice.plan, pooled(trials))
         yield record, choice.basis
     recorder.keep_only(kept)

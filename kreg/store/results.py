@@ -17,6 +17,7 @@ from kreg.store.database import Database, Statement, insertion
 # Rows restored from a damaged file can hold anything; those that do not decode are left out.
 _GARBLED = (ValueError, TypeError, msgspec.MsgspecError)
 _OUTCOME = ("status", "message", "us", "spread", "used", "cause", "work_group_limit")
+_REFUSED = "(status = 'build-error' OR cause = 'does-not-fit')"
 T = TypeVar("T")
 
 
@@ -87,7 +88,7 @@ class Results:
 
     def refusals(self, device: Device, op: str) -> list[StoredTrial]:
         """The op's plans that this driver version would not build or launch."""
-        return self._trials(device, "op = ? AND (status = 'build-error' OR cause = 'does-not-fit')", op)
+        return self._trials(device, f"op = ? AND {_REFUSED}", op)
 
     def _trials(self, device: Device, condition: str, value: str) -> list[StoredTrial]:
         def decode(kernel: str, config: str, plan: str, *outcome: object) -> StoredTrial:
@@ -97,8 +98,9 @@ class Results:
         query = f"SELECT kernel, config, plan, {','.join(_OUTCOME)} FROM trials WHERE device = ? AND driver = ?"
         return self._select(decode, f"{query} AND {condition} ORDER BY time", device.key, device.driver, value)
 
-    def drop_trials(self, device: Device, op: str, plan: str) -> None:
-        self.database.write(("DELETE FROM trials WHERE device = ? AND op = ? AND plan = ?", (device.key, op, plan)))
+    def drop_refusal(self, device: Device, op: str, plan: str) -> None:
+        where = f"device = ? AND op = ? AND plan = ? AND {_REFUSED}"
+        self.database.write((f"DELETE FROM trials WHERE {where}", (device.key, op, plan)))
 
     def forget(self, device: Device, op: str, kernel: str) -> int:
         """Drops a kernel's trials and failures, and returns how many there were. Its winners stay."""
@@ -108,8 +110,9 @@ class Results:
         )
 
     def set_winners(self, device: Device, winners: Sequence[Winner]) -> None:
+        """A stand-in's times say nothing about the device that it stands for, so it stores none."""
         statements: list[Statement] = []
-        for winner in winners:
+        for winner in () if device.stand_in else winners:
             problem = winner.problem
             key = {"device": device.key, "problem": problem.key}
             if winner.best:
@@ -133,7 +136,7 @@ class Results:
             decode,
             "SELECT spec, kernel, config, plan, us, best, device_name FROM winners"
             " WHERE device = coalesce(?, device) AND op = coalesce(?, op) ORDER BY op, problem, us",
-            *(device and device.key, op),
+            *(device and device.model_key, op),
         )
 
     def add_failure(self, device: Device, failure: Failure) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from kreg.check.choice import Choice
 from kreg.check.runner import Runner
-from kreg.check.winners import edge_failure
 from kreg.codegen import lower
 from kreg.core.trial import Trial
 from kreg.runtime.timing import BATCH_SECONDS
-from kreg.store.results import Results, StoredTrial, Winner
+from kreg.store.results import Results, Winner
 from kreg.tune.selection import Selector
 from kreg.tune.study import Candidate, Study
 
@@ -19,6 +19,7 @@ _WIDE_FIELD = 12
 _WIDE_SHARE = 0.15  # of a run, for the races on a device whose speed drifts
 _MOST_SECONDS = 3.0
 _LEAST_ROUNDS = 8
+_VETTING_SECONDS = 15.0  # for the edge cases of one configuration of a user's kernel, each of which may need a build
 Field = dict[str, Candidate]  # by plan
 
 
@@ -32,9 +33,9 @@ def _at_pace_of(heat: Field, final: Field) -> Field:
     return {key: replace(own, trial=replace(own.trial, us=own.us * scale)) for key, own in final.items()}
 
 
-def time_to_reserve(budget: float, problems: int) -> float:
+def time_to_reserve(budget: float, problems: int, to_vet: int = 0) -> float:
     wide = min(_WIDE_SHARE * budget, 1.5 * _MOST_SECONDS * problems)
-    return min(budget / 4, max(1 + 4 * _RACE_SECONDS * problems, wide))
+    return min(budget / 4, max(1 + 4 * _RACE_SECONDS * problems, wide)) + min(budget / 5, _VETTING_SECONDS * to_vet)
 
 
 class Finals:
@@ -51,24 +52,26 @@ class Finals:
     ) -> None:
         self.selector, self.runner, self.results, self.time_left = selector, runner, results, time_left
         self.registry, self.device = selector.registry, selector.device
-        self._vetted: dict[object, Trial | None] = {}
         self._spare = min(min(time_left(), _WIDE_SHARE * searched) / (2 * max(problems, 1)), _MOST_SECONDS)
 
     def conclude(self, study: Study) -> None:
         problem = study.case.problem
         ranked = self._ranked(study)
-        # Other shapes will borrow a winner, so one binary that serves every shape must be right on every shape.
+        # Other shapes will borrow a winner, so it must be right on them too.
         best_of_kernel: dict[str, Candidate] = {}
         for candidate in ranked:
             if candidate.kernel.name not in best_of_kernel and self._holds_on_edges(study, candidate):
                 best_of_kernel[candidate.kernel.name] = candidate
         for candidate in study.rejected:
-            if candidate.plan:
+            if candidate.plan and not candidate.trial.circumstantial:
                 self.results.drop_winner(self.device, problem, candidate.plan.key)
         # The stored winner may lie outside what this run was asked to search.
         searched = {own.plan.key for own in study.candidates if own.plan}
         own = (c for c in ranked if c.plan and c.plan.key in searched and self._holds_on_edges(study, c))
         study.winner = next(own, None)
+        if study.winner:
+            record = self.selector.track_record
+            study.lent = record.may_lend(study.winner.kernel, study.winner.config, problem.precision)
         winners = [
             Winner(problem, name, candidate.config, candidate.plan.key, candidate.us, place == 0)
             for place, (name, candidate) in enumerate(best_of_kernel.items())
@@ -115,13 +118,10 @@ class Finals:
 
     def _holds_on_edges(self, study: Study, candidate: Candidate) -> bool:
         assert candidate.plan
-        problem, kernel, config, plan = study.case.problem, candidate.kernel, candidate.config, candidate.plan
-        key = (kernel, frozenset(config.items()), plan.programs)
-        if key not in self._vetted:
-            self._vetted[key] = edge_failure(self.registry, self.runner, kernel, problem, config, plan)
-        if (failure := self._vetted[key]) and (tried := study.by_plan.get(plan.key)):
+        choice = Choice(candidate.kernel, candidate.config, candidate.plan, "tuned", study.case.problem)
+        failure = self.selector.track_record.vet(self.runner, choice, lambda: self.time_left() > 0)
+        if failure and (tried := study.by_plan.get(candidate.plan.key)):
             study.overrule(tried, failure)
-            self.results.add_trial(self.device, problem, StoredTrial(kernel.name, config, plan.key, failure))
         return failure is None
 
     def _incumbent(self, study: Study) -> Candidate | None:

@@ -1,37 +1,43 @@
 """Picks the best known kernel and configuration for a problem."""
 
+import copy
+import itertools
 import json
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
+from kreg.check.choice import Basis, Choice, Option
 from kreg.codegen import lower
+from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.digest import digest, python_in
-from kreg.core.errors import KregError, Unsupported
+from kreg.core.errors import BuildError, DoesNotFit, KregError, Unsupported, UnusablePlan
 from kreg.core.files import read_text
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
+from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
 from kreg.registry.space import Space
 from kreg.runtime.devices import refusal_to_build
+from kreg.runtime.fit import launch_misfit, misfit
 from kreg.store.blobs import BlobCache
-from kreg.store.results import Results, Winner
+from kreg.store.results import Failure, Results, Winner
 from kreg.tune.defaults import shipped_tiers
+from kreg.tune.track_record import TrackRecord
 
-Basis = Literal["tuned", "borrowed", "shipped", "first", "given"]
+T = TypeVar("T")
 _NEAR = 1.0  # past this distance, a kernel's own estimate is a better guide than a shipped winner
+# A kernel is given up for a problem after this many refusals by the driver, or this many configurations in all.
+_BUILDS, _CONFIGS = 6, 64
+log = logging.getLogger("kreg")
 
 
-@dataclass(frozen=True)
-class Choice:
-    kernel: Kernel
-    config: Config
-    plan: Plan
-    basis: Basis
+class AllFailed(Unsupported):
+    """Every choice for a problem has given a wrong result on this device."""
 
 
 @dataclass(frozen=True)
@@ -71,21 +77,133 @@ class Selector:
 
     def __init__(self, registry: Registry, device: Device, results: Results | None = None) -> None:
         self.registry, self.device, self.results = registry, device, results
+        self.track_record = TrackRecord(registry, device, results)
+        self._wary = True  # whether to pass over what has failed, and what may not be lent
         self._winners: dict[str, list[Winner]] = {}
         self._refusals: dict[Kernel, str | None] = {}
         self._current: dict[tuple[str, str], bool] = {}
+        self._warned: set[Kernel] = set()
+
+    def _variant(self, **changes: object) -> Self:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    @property
+    def for_testing(self) -> Self:
+        """Also offers what has failed, or a fault would go unreported from the second test on."""
+        return self._variant(_wary=False)
+
+    @property
+    def without_winners(self) -> Self:
+        return self._variant(results=None, _winners={})
 
     def choose(self, problem: Problem, kernel: Kernel | str = "*", config: Config | None = None) -> Choice:
-        """`kernel` is one kernel, or a glob over their names."""
+        """`kernel` is one kernel, or a glob over their names. Raises UnusablePlan once all have been rejected."""
         if isinstance(kernel, Kernel) and config is not None:
             return self._choice(problem, kernel, config, "given")
-        if isinstance(kernel, Kernel):
-            return self._choice(problem, *next(self.options(problem, kernel)))
+        passed_over: list[tuple[Choice, UnusablePlan | None]] = []
+        spent = set()
         for option in self.options(problem, kernel):
-            choice = self._choice(problem, *option)
-            if self._driver_takes(choice):
+            if option[0] not in spent and (choice := self._usable(problem, option[0], [option], passed_over)):
+                if isinstance(kernel, Kernel) or self._driver_takes(choice):
+                    self._explain(passed_over)
+                    return choice
+                passed_over.append((choice, None))
+            spent.add(option[0])
+        choice = passed_over[0][0]
+        if self.track_record.was_refused_now(choice.plan) and (error := self.track_record.refusal(choice)):
+            others = "; the device took no other configuration either" * (len(passed_over) > 1)
+            error.args = (f"{error}{others}",)
+            raise error.within(f"{choice.kernel} on {problem.label}")
+        return choice  # with nothing else left, what an earlier run was refused gets another try
+
+    def reject(self, choice: Choice, error: UnusablePlan) -> None:
+        """Remembers that the driver would not build or launch a choice, so that `choose` gives the next one."""
+        self.track_record.add_refusal(choice.kernel, choice.config, choice.plan, choice.problem, Trial.of(error))
+
+    def first_usable(
+        self, problem: Problem, attempt: Callable[[Choice], T], kernel: Kernel | str = "*"
+    ) -> tuple[Choice, T]:
+        """Goes from choice to choice, down to the plain kernel, until `attempt` does not raise UnusablePlan."""
+        while True:
+            choice = self.choose(problem, kernel)
+            try:
+                return choice, attempt(choice)
+            except UnusablePlan as error:
+                if self.track_record.was_refused_now(choice.plan):
+                    raise
+                self.reject(choice, error)
+
+    def note(self, kernel: Kernel, config: Config, plan: Plan, case: Case, trial: Trial) -> None:
+        """Takes in a checked run's verdict, for later choices."""
+        self.track_record.note(kernel, config, plan, case, trial)
+
+    def _usable(
+        self,
+        problem: Problem,
+        kernel: Kernel,
+        first: Iterable[Option],
+        passed_over: list[tuple[Choice, UnusablePlan | None]],
+    ) -> Choice | None:
+        """The kernel's first configuration that is known neither to break a limit nor to be refused."""
+        builds, seen = 0, []
+        for _, config, basis in itertools.chain(first, self._further_options(problem, kernel)):
+            if config in seen:
+                continue
+            if builds == _BUILDS or len(seen) == _CONFIGS:
                 break
-        return choice
+            seen.append(config)
+            choice = self._choice(problem, kernel, config, basis)
+            refusal = self.track_record.refusal(choice)
+            if isinstance(refusal, BuildError) and not self._wary:
+                refusal = None
+            if not (error := self._misfit(choice.plan) or refusal):
+                return choice
+            passed_over.append((choice, error))
+            builds += error is refusal
+            limit = refusal.work_group_limit if isinstance(refusal, DoesNotFit) else None
+            if limit and limit < self.device.max_work_group:
+                return self._usable_within(limit, problem, kernel, passed_over)
+        return None
+
+    def _usable_within(
+        self, limit: int, problem: Problem, kernel: Kernel, passed_over: list[tuple[Choice, UnusablePlan | None]]
+    ) -> Choice | None:
+        """Chooses as for a device with the kernel's own work-group limit, which its rules and template then see."""
+        extents = tuple(min(extent, limit) for extent in self.device.max_work_items)
+        smaller = replace(self.device, max_work_group=limit, max_work_items=extents)
+        if self.registry.refusal(kernel, problem, smaller):
+            return None
+        return self._variant(device=smaller, _current={})._usable(problem, kernel, (), passed_over)
+
+    def _further_options(self, problem: Problem, kernel: Kernel) -> Iterator[Option]:
+        """The kernel's usual options, then a spread over its space, since neighbours tend to be refused alike."""
+
+        def spread() -> Iterator[Option]:
+            space = kernel.search_space(self.registry.scope(problem, self.device))
+            configs = list(space.configs())
+            rest = random.Random(0).sample(configs[3:], min(len(configs[3:]), _CONFIGS))
+            yield from ((kernel, config, "first") for config in (*configs[:3], *rest))
+
+        usual = itertools.islice(self._ranked(problem, [kernel], [kernel]), 3)
+        return self._sound(problem, itertools.chain(usual, spread()), [])
+
+    def _misfit(self, plan: Plan) -> DoesNotFit | None:
+        # A real device's compiler often takes more than it reports, so there only the sizes are checked beforehand.
+        is_profile = self.device.stand_in or not self.device.driver
+        return misfit(plan, self.device) if is_profile else launch_misfit(plan, self.device)
+
+    def _explain(self, passed_over: Iterable[tuple[Choice, UnusablePlan | None]]) -> None:
+        for choice, error in passed_over:
+            if isinstance(error, BuildError):
+                cause = str(error).strip().partition("\n")[0]
+                self._warn(choice.kernel, f"{_named(choice.kernel, choice.config)} does not build ({cause})")
+
+    def _warn(self, kernel: Kernel, fault: str) -> None:
+        if kernel not in self._warned:
+            self._warned.add(kernel)
+            log.warning("%s, so it is not used; `kreg test %s --kernel %s` says more", fault, kernel.op, kernel.name)
 
     def _driver_takes(self, choice: Choice) -> bool:
         """Rewriting a binary relies on what no driver promises, so it is tried before it is counted on."""
@@ -95,37 +213,56 @@ class Selector:
         if kernel not in self._refusals:
             self._refusals[kernel] = cause = refusal_to_build(self.device, choice.plan, read_text(kernel.path))
             if cause:
-                logging.getLogger("kreg").warning("the driver refuses %s, so other kernels are used: %s", kernel, cause)
+                log.warning("the driver refuses %s, so other kernels are used: %s", kernel, cause)
         return not self._refusals[kernel]
-
-    @cached_property
-    def without_winners(self) -> "Selector":
-        return Selector(self.registry, self.device)
 
     def untuned(self, problem: Problem, pattern: str = "*") -> Choice:
         """What a machine without stored winners would run."""
         return self.without_winners.choose(problem, pattern)
 
-    def options(self, problem: Problem, kernel: Kernel | str = "*") -> Iterator[tuple[Kernel, Config, Basis]]:
-        """Legal choices, most promising first."""
+    def options(self, problem: Problem, kernel: Kernel | str = "*") -> Iterator[Option]:
+        """Legal choices that have not failed, most promising first. Raises Unsupported if there is none."""
         if isinstance(kernel, Kernel):
             legal = preferred = [kernel]
         else:
             legal = self.registry.applicable(problem, self.device, kernel)
             preferred = self.registry.preferred(problem, self.device, kernel)
-        if not legal:
-            raise self._no_kernel(problem)
+        failures: list[tuple[Kernel, Failure]] = []
+        offered = False
+        for option in self._sound(problem, self._ranked(problem, legal, preferred), failures):
+            for failed, failure in failures:
+                self._warn(failed, f"{_named(failed, failure.config)} has failed on {failure.case}")
+            offered = True
+            yield option
+        if not offered:
+            raise _all_failed(problem, *failures[0]) if failures else self._no_kernel(problem)
+
+    def _sound(
+        self, problem: Problem, options: Iterable[Option], failures: list[tuple[Kernel, Failure]]
+    ) -> Iterator[Option]:
+        for option in options:
+            if failure := self._wary and self.track_record.failure(option[0], option[1], problem):
+                failures.append((option[0], failure))
+            else:
+                yield option
+
+    def _ranked(self, problem: Problem, legal: Sequence[Kernel], preferred: Sequence[Kernel]) -> Iterator[Option]:
         scope = self.registry.scope(problem, self.device)
         by_name = {kernel.name: kernel for kernel in legal}
         for winner in nearest(problem, self.winners(problem.op)):
             found, exact = by_name.get(winner.kernel), winner.problem == problem
             if found and (exact or winner.problem.precision == problem.precision):
                 space = found.space(scope) if exact else found.search_space(scope)
-                if space.allows(winner.config) and self.is_current(winner):
+                if not (space.allows(winner.config) and self.is_current(winner)):
+                    continue
+                if exact or not self._wary or self.track_record.may_lend(found, winner.config, problem.precision):
                     yield found, winner.config, "tuned" if exact else "borrowed"
         yield from self._defaults(problem, {kernel: kernel.search_space(scope) for kernel in preferred})
+        for kernel in sorted(legal, key=lambda kernel: -kernel.table.priority):
+            if kernel not in preferred and (first := kernel.search_space(scope).first()) is not None:
+                yield kernel, first, "first"
 
-    def _defaults(self, problem: Problem, spaces: dict[Kernel, Space]) -> Iterator[tuple[Kernel, Config, Basis]]:
+    def _defaults(self, problem: Problem, spaces: dict[Kernel, Space]) -> Iterator[Option]:
         by_name = {kernel.name: kernel for kernel in spaces}
         unguessed = dict(spaces)
 
@@ -168,7 +305,7 @@ class Selector:
 
     def forget(self) -> None:
         """Makes the next choice read the stored winners again."""
-        self._winners = {}
+        self._winners.clear()
 
     def is_current(self, winner: Winner) -> bool:
         """Whether the winner's kernel still gives the plan that was measured."""
@@ -183,9 +320,22 @@ class Selector:
         return self._current[key]
 
     def _choice(self, problem: Problem, kernel: Kernel, config: Config, basis: Basis) -> Choice:
-        return Choice(kernel, config, lower(self.registry, kernel, problem, config, self.device), basis)
+        return Choice(kernel, config, lower(self.registry, kernel, problem, config, self.device), basis, problem)
 
     def _no_kernel(self, problem: Problem) -> Unsupported:
         kernels = self.registry.kernels(problem.op)
         causes = [f"{k.name}: {self.registry.refusal(k, problem, self.device) or 'not selected'}" for k in kernels]
         return Unsupported(f"no kernel of {problem.op} applies to {problem.label} ({'; '.join(causes) or 'none'})")
+
+
+def _named(kernel: Kernel, config: Config) -> str:
+    return " ".join([str(kernel), *(f"{name}={value}" for name, value in config.items())])
+
+
+def _all_failed(problem: Problem, kernel: Kernel, failure: Failure) -> AllFailed:
+    cause = failure.trial.message.partition("\n")[0]
+    selected = f"{kernel.op} --kernel {kernel.name}"
+    return AllFailed(
+        f"{_named(kernel, failure.config)} has failed on {failure.case} ({cause}), and no other choice is left for "
+        f"{problem.label}; fix the kernel, or drop that verdict with `kreg tune {selected} --forget`"
+    )

@@ -101,6 +101,7 @@ class Study:
     default_plan: str = ""  # what would run untuned
     default_us: float | None = None
     winner: Candidate | None = None
+    lent: bool = True  # False if other problems may not borrow the winner
 
     @property
     def best_us(self) -> float:

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from kreg.check.expected import prepare
 from kreg.check.runner import Cancelled, Runner
+from kreg.check.winners import is_users
 from kreg.codegen import locate, lower
 from kreg.core.case import Case
 from kreg.core.errors import KregError
@@ -99,7 +100,8 @@ class Tuner:
         if self.limits.deadline is None:
             return None
         left = self._time_left()
-        return max(left - time_to_reserve(left, len(self.studies)), 0)
+        to_vet = sum(is_users(arm.kernel) for study in self.studies for arm in study.arms)
+        return max(left - time_to_reserve(left, len(self.studies), to_vet), 0)
 
     def _study(self, case: Case, pattern: str) -> Study:
         problem, limits = case.problem, self.limits
@@ -119,11 +121,7 @@ class Tuner:
 
     def _seed(self, study: Study) -> None:
         """Starts each kernel's search from its shipped defaults and from winners elsewhere."""
-        problem, untuned = study.case.problem, self.selector.without_winners
-        with contextlib.suppress(KregError):
-            default = untuned.choose(problem, self._pattern)
-            study.default_plan = default.plan.key
-            study.arms = sorted(study.arms, key=lambda arm: arm.kernel is not default.kernel)
+        problem, untuned = study.case.problem, self.selector.without_winners.for_testing
         if problem.op not in self._earlier:
             self._earlier[problem.op] = self.results.winners(None, problem.op)
         elsewhere = nearest(problem, self._earlier[problem.op])
@@ -131,6 +129,25 @@ class Tuner:
             shipped = (config for _, config, _ in untuned.options(problem, arm.kernel))
             stored = (w.config for w in elsewhere if w.kernel == arm.kernel.name and arm.space.allows(w.config))
             arm.hints = [*itertools.islice(shipped, _HINTS), *itertools.islice(stored, _HINTS)]
+        self._lead_with_default(study)
+
+    def _lead_with_default(self, study: Study) -> None:
+        """Has what would run untuned tried next. After a refusal, that may be a kernel that was not to be searched."""
+        problem, limits = study.case.problem, self.limits
+        try:
+            default = self.selector.untuned(problem, self._pattern)
+        except KregError:
+            return
+        with self._lock:
+            study.default_plan = default.plan.key
+            if tried := study.by_plan.get(default.plan.key):
+                study.default_us = tried.us if tried.trial.passed else None
+            if not (arm := next((arm for arm in study.arms if arm.kernel is default.kernel), None)):
+                space = default.kernel.search_space(self.registry.scope(problem, self.device))
+                arm = Arm(default.kernel, space, STRATEGIES[limits.strategy], limits.seed)
+                arm.limit = TRIALS_IN_LARGE_SPACE
+            arm.hints.insert(0, default.config)
+            study.arms = [arm, *(other for other in study.arms if other is not arm)]
 
     def _open(self, study: Study) -> None:
         """Computes the reference, and takes over the trials of earlier runs whose plans are unchanged."""
@@ -142,7 +159,7 @@ class Tuner:
             scope = self.registry.scope(study.case.problem, self.device)
             for stored in self.results.trials(self.device, study.case.problem):
                 arm = arms.get(stored.kernel)
-                if not arm or not arm.kernel.space(scope).allows(stored.config):
+                if not arm or stored.trial.circumstantial or not arm.kernel.space(scope).allows(stored.config):
                     continue
                 with contextlib.suppress(KregError):
                     plan = lower(self.registry, arm.kernel, study.case.problem, stored.config, self.device)
@@ -151,7 +168,7 @@ class Tuner:
                             arm.claim(stored.config)
                             study.record(Candidate(arm.kernel, stored.config, plan, stored.trial))
                             study.reused += 1
-                            study.started += 1
+                            study.started += not stored.trial.refusal
             study.workload = Shared(prepare(self.registry, study.case))
 
     def _search(self) -> None:
@@ -217,7 +234,13 @@ class Tuner:
                     trial, message=locate(trial.message, self.registry, kernel, problem, config, self.device)
                 )
             candidate = Candidate(kernel, config, plan, trial)
-            self.results.add_trial(self.device, problem, StoredTrial(kernel.name, config, plan.key, candidate.trial))
+            self.selector.note(kernel, config, plan, study.case, trial)
+            if not trial.refusal:
+                self.results.add_trial(self.device, problem, StoredTrial(kernel.name, config, plan.key, trial))
+        fell_back = bool(candidate.trial.refusal and candidate.plan and candidate.plan.key == study.default_plan)
+        if fell_back:
+            self._lead_with_default(study)
         with self._lock:
+            study.started -= fell_back  # or a small --trials would end before anything had run
             study.record(candidate)
             self.on_trial(study, candidate)

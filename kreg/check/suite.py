@@ -21,7 +21,7 @@ from kreg.core.device import Device
 from kreg.core.dtypes import FLOATS, PRECISIONS
 from kreg.core.errors import EntryError, KregError, Unsupported
 from kreg.core.expr import FUNCTIONS
-from kreg.core.problem import Config
+from kreg.core.problem import Config, Problem
 from kreg.core.trial import Status, Trial
 from kreg.registry import Kernel, Op
 
@@ -76,8 +76,17 @@ class Suite:
         if self.checks.fuzz:
             return [Test(kernel.op, kernel, None)]
         op = self.registry.op(kernel.op, kernel.table.quantized)
+        unstorable: list[str] = []
+
+        def usable(problem: Problem) -> bool:
+            cause = self.registry.refusal(kernel, problem, self.device)
+            if cause and kernel.storage and not unstorable:
+                with contextlib.suppress(KregError):
+                    unstorable.extend({cause} & {kernel.storage.refusal(problem, self.device)})
+            return not cause
+
         try:
-            real = self.supply.cases(kernel.op, lambda problem: not self.registry.refusal(kernel, problem, self.device))
+            real = self.supply.cases(kernel.op, usable)
         except KregError as error:
             if not (isinstance(error, EntryError) and error.is_in(op.where)):
                 raise  # the model or the table is at fault, not this entry
@@ -93,6 +102,7 @@ class Suite:
             if isinstance(error, EntryError) and error.is_in(kernel.where):
                 raise  # one of its rules is misspelt
             return [*tests, _settled(kernel, "fail", f"no edge case: {error}")]
+        tests += [_settled(kernel, "skip", cause) for cause in unstorable]
         return tests or [self._without_cases(kernel, op, edges)]
 
     def _without_cases(self, kernel: Kernel, op: Op, edges: bool) -> Test:

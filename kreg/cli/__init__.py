@@ -1,11 +1,14 @@
 """The command line: it parses, calls and prints."""
 
+import contextlib
 import importlib
 import logging
 import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -39,7 +42,25 @@ COMMANDS = {
 }
 
 
+@contextlib.contextmanager
+def _ending_on_closed_pipe() -> Iterator[None]:
+    """Ends as SIGPIPE would. click would give 1, which here means that a kernel failed."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's last flush would fail too
+        sys.exit(128 + signal.SIGPIPE)
+
+
 class _Commands(click.Group):
+    def make_context(self, *args: Any, **keywords: Any) -> click.Context:
+        with _ending_on_closed_pipe():
+            return super().make_context(*args, **keywords)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _ending_on_closed_pipe():
+            return super().invoke(ctx)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -76,11 +97,6 @@ def main() -> None:
     signal.signal(signal.SIGINT, _interrupted)
     try:
         sys.exit(cli.main(prog_name="kreg", standalone_mode=False) or 0)
-    except SystemExit as ending:
-        # click ends with 1 on a closed pipe, which here would mean that a kernel failed.
-        if isinstance(ending.__context__, BrokenPipeError):
-            sys.exit(128 + signal.SIGPIPE)
-        raise
     except click.ClickException as error:
         error.show()
         sys.exit(2)

@@ -30,6 +30,7 @@ from kreg.tune.defaults import shipped_tiers
 from kreg.tune.track_record import TrackRecord
 
 T = TypeVar("T")
+PassedOver = list[tuple[Choice, UnusablePlan | None]]
 _NEAR = 1.0  # past this distance, a kernel's own estimate is a better guide than a shipped winner
 # A kernel is given up for a problem after this many refusals by the driver, or this many configurations in all.
 _BUILDS, _CONFIGS = 6, 64
@@ -102,15 +103,32 @@ class Selector:
         """`kernel` is one kernel, or a glob over their names. Raises UnusablePlan once all have been rejected."""
         if isinstance(kernel, Kernel) and config is not None:
             return self._choice(problem, kernel, config, "given")
-        passed_over: list[tuple[Choice, UnusablePlan | None]] = []
+        return self.choose_among(problem, self.options(problem, kernel), probe=not isinstance(kernel, Kernel))
+
+    def choose_among(
+        self,
+        problem: Problem,
+        options: Iterable[Option],
+        accepts: Callable[[Choice], bool] = lambda choice: True,
+        probe: bool = True,
+    ) -> Choice:
+        """A refused option gives way to other configurations of its kernel that `accepts` takes, then to the next."""
+        passed_over: PassedOver = []
         spent = set()
-        for option in self.options(problem, kernel):
-            if option[0] not in spent and (choice := self._usable(problem, option[0], [option], passed_over)):
-                if isinstance(kernel, Kernel) or self._driver_takes(choice):
-                    self._explain(passed_over)
-                    return choice
-                passed_over.append((choice, None))
-            spent.add(option[0])
+        for option in options:
+            if (kernel := option[0]) in spent:
+                continue
+            spent.add(kernel)
+            for choice in self._usable(problem, kernel, [option], passed_over):
+                if passed_over and passed_over[-1][0].kernel is kernel and not accepts(choice):
+                    continue
+                if probe and not self._driver_takes(choice):
+                    passed_over.append((choice, None))
+                    break
+                self._explain(passed_over)
+                return choice
+        if not passed_over:
+            raise self._no_kernel(problem)
         choice = passed_over[0][0]
         if self.track_record.was_refused_now(choice.plan) and (error := self.track_record.refusal(choice)):
             others = "; the device took no other configuration either" * (len(passed_over) > 1)
@@ -140,13 +158,9 @@ class Selector:
         self.track_record.note(kernel, config, plan, case, trial)
 
     def _usable(
-        self,
-        problem: Problem,
-        kernel: Kernel,
-        first: Iterable[Option],
-        passed_over: list[tuple[Choice, UnusablePlan | None]],
-    ) -> Choice | None:
-        """The kernel's first configuration that is known neither to break a limit nor to be refused."""
+        self, problem: Problem, kernel: Kernel, first: Iterable[Option], passed_over: PassedOver
+    ) -> Iterator[Choice]:
+        """The kernel's configurations that are known neither to break a limit nor to be refused."""
         builds, seen = 0, []
         for _, config, basis in itertools.chain(first, self._further_options(problem, kernel)):
             if config in seen:
@@ -159,23 +173,21 @@ class Selector:
             if isinstance(refusal, BuildError) and not self._wary:
                 refusal = None
             if not (error := self._misfit(choice.plan) or refusal):
-                return choice
+                yield choice
+                continue
             passed_over.append((choice, error))
             builds += error is refusal
             limit = refusal.work_group_limit if isinstance(refusal, DoesNotFit) else None
             if limit and limit < self.device.max_work_group:
-                return self._usable_within(limit, problem, kernel, passed_over)
-        return None
+                yield from self._usable_within(limit, problem, kernel, passed_over)
+                break
 
-    def _usable_within(
-        self, limit: int, problem: Problem, kernel: Kernel, passed_over: list[tuple[Choice, UnusablePlan | None]]
-    ) -> Choice | None:
+    def _usable_within(self, limit: int, problem: Problem, kernel: Kernel, passed_over: PassedOver) -> Iterator[Choice]:
         """Chooses as for a device with the kernel's own work-group limit, which its rules and template then see."""
         extents = tuple(min(extent, limit) for extent in self.device.max_work_items)
         smaller = replace(self.device, max_work_group=limit, max_work_items=extents)
-        if self.registry.refusal(kernel, problem, smaller):
-            return None
-        return self._variant(device=smaller, _current={})._usable(problem, kernel, (), passed_over)
+        if not self.registry.refusal(kernel, problem, smaller):
+            yield from self._variant(device=smaller, _current={})._usable(problem, kernel, (), passed_over)
 
     def _further_options(self, problem: Problem, kernel: Kernel) -> Iterator[Option]:
         """The kernel's usual options, then a spread over its space, since neighbours tend to be refused alike."""
@@ -194,7 +206,7 @@ class Selector:
         is_profile = self.device.stand_in or not self.device.driver
         return misfit(plan, self.device) if is_profile else launch_misfit(plan, self.device)
 
-    def _explain(self, passed_over: Iterable[tuple[Choice, UnusablePlan | None]]) -> None:
+    def _explain(self, passed_over: PassedOver) -> None:
         for choice, error in passed_over:
             if isinstance(error, BuildError):
                 cause = str(error).strip().partition("\n")[0]
@@ -258,7 +270,7 @@ class Selector:
                 if exact or not self._wary or self.track_record.may_lend(found, winner.config, problem.precision):
                     yield found, winner.config, "tuned" if exact else "borrowed"
         yield from self._defaults(problem, {kernel: kernel.search_space(scope) for kernel in preferred})
-        for kernel in sorted(legal, key=lambda kernel: -kernel.table.priority):
+        for kernel in sorted(legal, key=lambda kernel: (bool(kernel.storage), -kernel.table.priority)):
             if kernel not in preferred and (first := kernel.search_space(scope).first()) is not None:
                 yield kernel, first, "first"
 
@@ -270,6 +282,9 @@ class Selector:
             made = (self._guess(kernel, problem, unguessed.pop(kernel)) for kernel in kernels if kernel in unguessed)
             return filter(None, made)
 
+        # Shipped winners are all dense, so they say nothing against a kernel with layouts that is meant for the device.
+        foremost = [kernel for kernel in list(spaces)[:1] if kernel.storage and kernel.prefer]
+        yield from ((guess.kernel, guess.config, "first") for guess in guesses(foremost))
         for tier in shipped_tiers(self.device, problem.op):
             alike = [w for w in tier if w.kernel in by_name and w.problem.precision == problem.precision]
             estimated = [kernel for kernel in spaces if kernel.estimate and any(w.kernel == kernel.name for w in alike)]

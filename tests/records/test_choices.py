@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from kreg.cases.edge import BUDGETS
 from kreg.cases.supply import CaseSupply
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite
@@ -25,6 +26,12 @@ ${kernel("relu", x, y, items=[y.size])} {
 ENTRY = '[kernel.Relu.steps]\nsource = "steps.cl.mako"\ndtypes = ["float32"]\ntune = { STEP = [1, 8] }\n'
 SIZE = ("--set", "rows=4", "--set", "columns=16")
 TUNE = ("tune", "Relu", "--kernel", "steps", *SIZE, "--json")
+
+
+@pytest.fixture(autouse=True)
+def few_edge_cases(monkeypatch):
+    few = replace(BUDGETS["quick"], builds=(3, 3), shared=4, fills=0)
+    monkeypatch.setattr("kreg.cases.edge.budget_for", lambda registry, kernel, level: few)
 
 
 def chosen(device, shape, pattern="*"):

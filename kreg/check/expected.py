@@ -181,7 +181,8 @@ def _magnitudes(registry: Registry, problem: Problem, inputs: Arrays, values: Ar
     """The size of the intermediate values that each output's roundings are relative to."""
     op = registry.op_of(problem)
     if op.magnitude:
-        scope = hook_scope(registry, problem, inputs) | op.group(values)
+        outputs = {name: value for name, value in op.group(values).items() if name not in op.inputs}
+        scope = hook_scope(registry, problem, inputs) | outputs
         return name_outputs(op, problem, op.magnitude(scope), op.magnitude.where)
     floats = {name: array for name, array in inputs.items() if DTYPES[problem.inputs[name].dtype].is_float}
     if op.table.error.magnitude == "linear" and computable:

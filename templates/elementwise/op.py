@@ -111,4 +111,6 @@ def add_n_samples(pick: Picker) -> Sample:
 
 
 def add_n_row(rows: int, columns: int, batch: int, inputs: int = 3) -> Sample:
+    if inputs > 4096:
+        raise KregError(f"inputs is {inputs:,}; the limit is 4,096")
     return Sample({"x": [(batch * rows, columns)] * inputs})

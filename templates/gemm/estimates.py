@@ -6,6 +6,7 @@ from kreg.core.problem import Problem
 
 from .tensor_cores import HopperSchedule, schedule
 from .view import Gemm
+from .words import Words
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
 _CORE_CACHE = 700_000  # bytes of a CPU core's own cache that a task can count on
@@ -48,13 +49,32 @@ def scheduled_cycles(plan: HopperSchedule, device: Device) -> float:
 
 
 def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int = 1) -> float:
+    return _tiled_cycles(gemm, device, (BM, BN, BK, TM, TN, SPLIT), sum_registers=1, issue_slots=1)
+
+
+def tiled_half(
+    gemm: Gemm, problem: Problem, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int
+) -> float:
+    registers, slots = (1.5, 1 + 2 / BK) if problem.arithmetic == "mixed" else (0.5, 1)
+    return _tiled_cycles(Words(gemm, 2).gemm, device, (BM, BN, BK, TM, TN, SPLIT), registers, slots)
+
+
+def tiled_bytes(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int) -> float:
+    return _tiled_cycles(Words(gemm, 4).gemm, device, (BM, BN, BK, TM, TN, SPLIT), sum_registers=1, issue_slots=2)
+
+
+def _tiled_cycles(gemm: Gemm, device: Device, tile: tuple[int, ...], sum_registers: float, issue_slots: float) -> float:
+    """The last two are for each output: what its sum takes, and what adding a word of k to it does."""
+    BM, BN, BK, TM, TN, SPLIT = tile
     threads = BM * BN // (TM * TN)
-    registers = TM * TN + 2 * (TM + TN) + (BM + BN) * BK // threads + 24
+    registers = int(TM * TN * sum_registers) + 2 * (TM + TN) + (BM + BN) * BK // threads + 24
     each = cdiv(cdiv(gemm.m, BM) * cdiv(gemm.n, BN) * gemm.batch * SPLIT, device.compute_units)
     together = max(min(65536 // (registers * threads), 24000 // (BK * (BM + BN)), each), 1)
     # Issue slots: multiply-adds, reads of local memory, and the copies into it.
-    busy = BK * BM * BN / 128 * (1 + 1.5 * (TM + TN) / (TM * TN)) + BK * (BM + BN) / 40 + threads / 4
-    busy *= (1.15 if TM * TN > 64 else 1) * (1 + BK / 200)  # measured: many live registers schedule worse
+    busy = BK * BM * BN / 128 * (issue_slots + 1.5 * (TM + TN) / (TM * TN)) + BK * (BM + BN) / 40 + threads / 4
+    busy *= (1.15 if TM * TN * sum_registers > 64 else 1) * (
+        1 + BK / 200
+    )  # measured: many live registers schedule worse
     warps = together * threads / 32
     step = max(busy * max(4 / warps, 1) * (1 + 1 / warps), _LATENCY / together)
     merging = 4000 + SPLIT * gemm.m * gemm.n * gemm.batch * 8 / (_L2_BYTES * device.compute_units) if SPLIT > 1 else 0

@@ -1,11 +1,13 @@
 // A few rows times a matrix, which is bound by reading the matrix once. LANES work-items share a column of B,
-// stored contiguously, and add up their parts in local memory.
+// stored contiguously, and add up their parts as a team.
 // LANES: more loads in flight, and a longer reduction. COLUMNS: columns in a work-group. VEC: width of a load.
+<%namespace name="teams" file="/lib/teams.mako"/>
 <%
 a, b = plan.tensors[gemm.a], plan.tensors[gemm.b]
 width = next(size for size in (8, 4, 2, 1) if size <= VEC and gemm.run % size == 0)
 columns = b if gemm.b_strides == (1, gemm.k) else plan.packed("columns", gemm.n * gemm.k, b.dtype)
 %>
+${teams.preamble()}
 % if columns is not b:
 ${kernel("transpose", b, columns, items=[columns.size], local=[min(64, device.max_work_group)], once=True)} {
     const int i = get_global_id(0);
@@ -13,9 +15,8 @@ ${kernel("transpose", b, columns, items=[columns.size], local=[min(64, device.ma
 }
 % endif
 
-${kernel("gemv", a, columns, y, items=[LANES, gemm.n], local=[LANES, COLUMNS])} {
-    __local float parts[${gemm.m}][${COLUMNS}][${LANES}];
-    const int lane = get_local_id(0), own = get_local_id(1), n = get_global_id(1);
+${kernel("gemv", a, columns, y, items=[LANES * gemm.n], local=[LANES * COLUMNS])} {
+    const int lane = get_local_id(0) % ${LANES}, n = get_global_id(0) / ${LANES};
     const int column = min(n, ${gemm.n - 1}) * ${gemm.k};
     ${vector("float", width)} sum[${gemm.m}];
     #pragma unroll
@@ -31,11 +32,12 @@ ${kernel("gemv", a, columns, y, items=[LANES, gemm.n], local=[LANES, COLUMNS])} 
         for (int m = 0; m < ${gemm.m}; m++)
             sum[m] += weights * ${a.load(f"m * {gemm.pixel_stride} + k * {gemm.channel_stride}", width, True)};
     }
-    #pragma unroll
-    for (int m = 0; m < ${gemm.m}; m++) parts[m][own][lane] = ${" + ".join(lane("sum[m]", i, width) for i in range(width))};
-    for (int reach = ${LANES // 2}; reach > 0; reach /= 2) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        for (int m = 0; m < ${gemm.m} && lane < reach; m++) parts[m][own][lane] += parts[m][own][lane + reach];
-    }
-    for (int m = 0; m < ${gemm.m} && lane == 0 && n < ${gemm.n}; m++) ${y.store(f"m * {gemm.n} + n", "parts[m][own][0]")};
+% for m in range(gemm.m):
+    float total${m} = ${" + ".join(lane(f"sum[{m}]", i, width) for i in range(width))};
+    ${teams.combine(f"total{m}", "float", "({} + {})".format, LANES, LANES * COLUMNS)}
+% endfor
+    if (lane > 0 || n >= ${gemm.n}) return;
+% for m in range(gemm.m):
+    ${y.store(f"{m * gemm.n} + n", f"total{m}")};
+% endfor
 }

@@ -18,7 +18,7 @@ class Arithmetic:
     @staticmethod
     def of(problem: Problem, device: Device) -> "Arithmetic":
         """The fastest that the problem allows and the device has."""
-        if problem.arithmetic == "float" or not device.half:
+        if problem.arithmetic == "float" or not (device.half or device.sm >= 53):  # NVIDIA does not list its half
             return Arithmetic()
         return Arithmetic("half", problem.arithmetic == "mixed")
 
@@ -31,13 +31,10 @@ class Arithmetic:
         return "#pragma OPENCL EXTENSION cl_khr_fp16 : enable" if self.half else ""
 
     def load(self, tensor: Any, index: object, width: int = 1, aligned: bool = False) -> str:
-        """As the accessor's `load`, for a tensor in a buffer, but of this type."""
-        if not (self.half and tensor.dtype == "float16"):
-            return self.narrow(tensor.load(index, width, aligned), width)
-        place = f"{tensor.ptr} + ({index})"
-        if width == 1:
-            return f"{tensor.ptr}[{index}]"
-        return f"(*(__global const half{width} *)({place}))" if aligned else f"vload{width}(0, {place})"
+        """As the accessor's `load`, but of this type."""
+        if self.half and tensor.dtype == "float16":
+            return str(tensor.as_half.load(index, width, aligned))
+        return self.narrow(tensor.load(index, width, aligned), width)
 
     def narrow(self, value: str, width: int = 1) -> str:
         """A float expression, as this type."""

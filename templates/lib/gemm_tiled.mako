@@ -1,7 +1,13 @@
 ## The portable GPU matrix product. See gemm/tiled.cl.mako for the tunables.
+##
+## With `words` (gemm/words.py), `gemm`, `a` and `b` are in 32-bit words of narrower elements, and the template defines:
+##     sums                     the type of four columns' running sums
+##     add_terms(sum, a, b)     those sums after one word of A times four words of B
+##     widen(sum)               the sums as four values of words.partial_dtype
+##     finish(total, n)         what is stored for the columns from n on; it may read `batch` and the buffers `extra`
 <%namespace name="output" file="gemm_output.mako"/>
 
-<%def name="product(name, gemm, a, b, y, BM, BN, BK, TM, TN, SPLIT=1)">
+<%def name="product(name, gemm, a, b, y, BM, BN, BK, TM, TN, SPLIT=1, words=None, extra=())">
 <%
 across, down = BN // TN, BM // TM
 threads = across * down
@@ -10,7 +16,13 @@ a_lanes, b_lanes = BK // a_width, BN // b_width  # work-items along one row of a
 a_loads, b_loads = BM * a_lanes // threads, BK * b_lanes // threads
 steps = cdiv(cdiv(gemm.k, BK), SPLIT)
 ragged = steps * SPLIT * BK != gemm.k
-out = plan.scratch(f"{name}_partial", SPLIT * y.size) if SPLIT > 1 else y
+word, sums, zero = ("uint", "sums", f"{hex(words.padding)}u") if words else ("float", "float4", 0)
+if words and SPLIT > 1:
+    out = plan.scratch(f"{name}_partial", SPLIT * gemm.batch * gemm.m * gemm.n, words.partial_dtype)
+else:
+    out = plan.scratch(f"{name}_partial", SPLIT * y.size) if SPLIT > 1 else y
+total = "totals[i][j]" if words and words.carry else "widen(sum[i][j])"
+load = lambda tensor, index, width: words.load(tensor, index, width) if words else tensor.load(index, width, True)
 tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
 %>
 <%def name="fetch(first)">
@@ -24,9 +36,9 @@ tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
 % endif
         #pragma unroll
         for (int i = 0; i < ${a_loads}; i++) {
-            a_next[i] = 0;
+            a_next[i] = ${zero};
             if (${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("top[i]", "left[i]", "r", "s")})
-                a_next[i] = ${a.load("origin[i] + offset", a_width, True)};
+                a_next[i] = ${load(a, "origin[i] + offset", a_width)};
         }
     }
     #pragma unroll
@@ -34,7 +46,7 @@ tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
         const int k = ${first} + (t + i * ${threads}) / ${b_lanes};
         const int n = min((int)(n0 + (t + i * ${threads}) % ${b_lanes} * ${b_width}), ${gemm.n - b_width});
         b_next[i] = 0;
-        ${f"if (k < {gemm.k}) " if ragged else ""}b_next[i] = ${b.load(gemm.b_index("k", "n", "batch"), b_width, True)};
+        ${f"if (k < {gemm.k}) " if ragged else ""}b_next[i] = ${load(b, gemm.b_index("k", "n", "batch"), b_width)};
     }
 </%def>
 <%def name="stash(side)">
@@ -42,16 +54,16 @@ tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
     for (int i = 0; i < ${a_loads}; i++) {
         const int k = t % ${a_lanes} * ${a_width}, m = t / ${a_lanes} + i * ${threads // a_lanes};
 % for index in range(a_width):
-        ((__local float *)a_slab[${side}][k + ${index}])[m] = ${lane("a_next[i]", index, a_width)};
+        ((__local ${word} *)a_slab[${side}][k + ${index}])[m] = ${lane("a_next[i]", index, a_width)}${f" ^ {hex(words.flip)}u" if words and words.flip else ""};
 % endfor
     }
     #pragma unroll
-    for (int i = 0; i < ${b_loads}; i++) ((__local ${vector("float", b_width)} *)b_slab[${side}])[t + i * ${threads}] = b_next[i];
+    for (int i = 0; i < ${b_loads}; i++) ((__local ${vector(word, b_width)} *)b_slab[${side}])[t + i * ${threads}] = b_next[i];
     barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
-${kernel(name, a, b, out, items=[threads * prod(tiles), gemm.batch, SPLIT], local=[threads, 1, 1])} {
+${kernel(name, a, b, *extra, out, items=[threads * prod(tiles), gemm.batch, SPLIT], local=[threads, 1, 1])} {
     // A is transposed on its way in; the extra vector in each row spreads those writes over the banks.
-    __local float4 a_slab[2][${BK}][${BM // 4 + 1}], b_slab[2][${BK}][${BN // 4}];
+    __local ${word}4 a_slab[2][${BK}][${BM // 4 + 1}], b_slab[2][${BK}][${BN // 4}];
     const uint t = get_local_id(0), tile = get_group_id(0);
     const int m0 = tile / ${tiles[0]} * ${BM}, n0 = tile % ${tiles[0]} * ${BN};
     const int batch = get_group_id(1), k0 = ${f"get_group_id(2) * {steps * BK}" if SPLIT > 1 else 0};
@@ -71,11 +83,14 @@ ${kernel(name, a, b, out, items=[threads * prod(tiles), gemm.batch, SPLIT], loca
         top[i] = ${gemm.top("m")};
         left[i] = ${gemm.left("m")};
     }
-    ${vector("float", a_width)} a_next[${a_loads}];
-    ${vector("float", b_width)} b_next[${b_loads}];
-    float4 sum[${TM}][${TN // 4}];
+    ${vector(word, a_width)} a_next[${a_loads}];
+    ${vector(word, b_width)} b_next[${b_loads}];
+    ${sums} sum[${TM}][${TN // 4}];
     #pragma unroll
     for (int i = 0; i < ${TM * TN // 4}; i++) sum[i / ${TN // 4}][i % ${TN // 4}] = 0;
+% if words and words.carry:
+    float4 totals[${TM}][${TN // 4}] = {0};
+% endif
 
     ${fetch("k0")}
     ${stash(0)}
@@ -87,25 +102,37 @@ ${kernel(name, a, b, out, items=[threads * prod(tiles), gemm.batch, SPLIT], loca
         ${fetch("next")}
         #pragma unroll
         for (int k = 0; k < ${BK}; k++) {
-            float4 bs[${TN // 4}];
+            ${word}4 bs[${TN // 4}];
             #pragma unroll
             for (int j = 0; j < ${TN // 4}; j++) bs[j] = b_slab[side][k][tx + j * ${across}];
             #pragma unroll
             for (int i = 0; i < ${TM // 4}; i++) {
-                const float4 as = a_slab[side][k][ty + i * ${down}];
+                const ${word}4 as = a_slab[side][k][ty + i * ${down}];
                 #pragma unroll
                 for (int j = 0; j < ${TN // 4}; j++) {
 % for index in range(4):
+    % if words:
+                    sum[i * 4 + ${index}][j] = add_terms(sum[i * 4 + ${index}][j], as.s${index}, bs[j]);
+    % else:
                     sum[i * 4 + ${index}][j] += as.s${index} * bs[j];
+    % endif
 % endfor
                 }
             }
+% if words and words.carry:
+            if ((k + 1) % ${min(words.carry, BK)}) continue;
+            #pragma unroll
+            for (int i = 0; i < ${TM * TN // 4}; i++) {
+                totals[i / ${TN // 4}][i % ${TN // 4}] += widen(sum[i / ${TN // 4}][i % ${TN // 4}]);
+                sum[i / ${TN // 4}][i % ${TN // 4}] = 0;
+            }
+% endif
         }
         ${stash("side ^ 1")}
     }
 
 % if SPLIT > 1:
-    ${out} += get_group_id(2) * ${y.size};
+    ${out} += get_group_id(2) * ${out.size // SPLIT};
 % endif
     #pragma unroll
     for (int i = 0; i < ${TM}; i++) {
@@ -114,12 +141,31 @@ ${kernel(name, a, b, out, items=[threads * prod(tiles), gemm.batch, SPLIT], loca
         #pragma unroll
         for (int j = 0; j < ${TN // 4}; j++) {
             const int n = n0 + (tx + j * ${across}) * 4;
+% if not words:
             const float4 value = sum[i][j];
             ${output.put(gemm, out, "value", 4, "m", "n")}
+% elif SPLIT > 1:
+            if (n < ${gemm.n}) ${out.store(f"(batch * {gemm.m} + m) * {gemm.n} + n", total, 4, True)};
+% else:
+            if (n >= ${gemm.n}) continue;
+            const ${y.ctype}4 value = finish(${total}, n);
+            ${output.put(words.source, y, "value", 4, "m", "n")}
+% endif
         }
     }
 }
-% if SPLIT > 1:
+% if SPLIT > 1 and words:
+
+${kernel(f"{name}_add_splits", out, *extra, y, items=[out.size // SPLIT // 4], local=[min(128, device.max_work_group)])} {
+    const int i = get_global_id(0) * 4;
+    if (i >= ${out.size // SPLIT}) return;
+    const int n = i % ${gemm.n}, m = i / ${gemm.n} % ${gemm.m}, batch = i / ${gemm.m * gemm.n};
+    ${out.ctype}4 total = 0;
+    for (int split = 0; split < ${SPLIT}; split++) total += ${out.load(f"split * {out.size // SPLIT} + i", 4, True)};
+    const ${y.ctype}4 value = finish(total, n);
+    ${output.put(words.source, y, "value", 4, "m", "n")}
+}
+% elif SPLIT > 1:
 
 ${output.add_splits(f"{name}_add_splits", out, y, SPLIT)}
 % endif

@@ -1,105 +1,99 @@
 // ${problem.op} in one pass: a team of work-items holds a row in registers, and shares its maximum and its sum.
 // What does not fit is read twice, first with a running maximum.
+//
+//     a row:  | held: HELD turns of the team | streamed: STREAMED turns at a time ... |
+//     a turn: | a vector for member 0 | for member 1 | ... |
+//
 // VEC widens memory accesses. HOLD is how many elements each work-item aims to hold: more puts more loads in flight
 // and makes teams smaller, and fewer leaves room for more work-groups. Small teams share a work-group of WG.
 <%namespace name="teams" file="/lib/teams.mako"/>
 <%
-import math
-
-vectors = plan.module("lib/vectors.py")
-MOST_HELD = 32  # a group of 1024 has 64 registers for each work-item
-STREAMED = 16  # elements in flight for each work-item, in the part that is not held
-width = math.gcd(VEC, length)
-floats, count = vector("float", width), length // width
-largest_team = min(device.max_work_group, 1024 if device.sm else 256)
-team = min(vectors.power_of_two(cdiv(length, max(HOLD, width))), vectors.widest(largest_team, largest_team))
-group = max(team, WG)
-held = range(min(cdiv(count, team), MOST_HELD // width))
-streamed = range(cdiv(STREAMED, width) if len(held) * team < count else 0)
-logarithm = problem.op == "LogSoftmax"
-fmax, add = "fmax({}, {})".format, "({} + {})".format
-
-def column(start, turn):
-    return f"{start} + {turn * team * width}" if turn else start
-
-def inside(start, turn):
-    """The condition for a vector to be in the row, or None if it always is."""
-    return None if start == "first" and (turn + 1) * team <= count else f"{column(start, turn)} < {length}"
-
-def load(name, start, turn):
-    """Clamped into the row, so that no branch keeps the loads from being in flight together."""
-    place = f"min({column(start, turn)}, {length - width})" if inside(start, turn) else column(start, turn)
-    return f"{floats} {name}{turn} = {x.load(f'row + {place}', width, aligned=True)};"
-
-def mask(name, start, turn):
-    return f"{name}{turn} = {inside(start, turn)} ? {name}{turn} : -INFINITY;" if inside(start, turn) else ""
-
-def store(start, turn, value):
-    statement = y.store(f"row + {column(start, turn)}", value, width, aligned=True, column=column(start, turn))
-    return f"if ({inside(start, turn)}) {statement}" if inside(start, turn) else statement
-
-held_end, stream_step = len(held) * team * width, len(streamed) * team * width
+vectors, row = plan.module("lib/vectors.py"), plan.module("softmax/teams.py").share(length, device, VEC, HOLD, WG)
+fmax, add, logarithm = "fmax({}, {})".format, "({} + {})".format, problem.op == "LogSoftmax"
 %>
 ${teams.preamble()}
+#define LENGTH ${length}
+#define TURN ${row.team * row.width}
+#define HELD ${row.held}
+#define STREAMED ${row.streamed}
+typedef ${vector("float", row.width)} floats;
 
-${kernel("softmax", x, y, items=[rows * team], local=[group])} {
+// Past the row's end, values are -INFINITY. Loads are clamped and masked, so that no branch comes between them.
+<%def name="load(values, count, start)">
+    #pragma unroll
+    for (int turn = 0; turn < ${count}; turn++)
+        ${values}[turn] = ${x.load(f"origin + min({start} + turn * TURN, LENGTH - {row.width})", row.width, aligned=True)};
+    #pragma unroll
+    for (int turn = 0; turn < ${count}; turn++) ${values}[turn] = ${start} + turn * TURN < LENGTH ? ${values}[turn] : -INFINITY;
+</%def>
+static inline float largest_lane(floats value) {
+    ${vectors.fold_lanes("float", "result", "value", row.width, fmax)}
+    return result;
+}
+
+static inline float sum_of_lanes(floats value) {
+    ${vectors.fold_lanes("float", "result", "value", row.width, add)}
+    return result;
+}
+
+${kernel("softmax", x, y, items=[rows * row.team], local=[row.group])} {
     // Teams past the last row repeat it, so that they reach the barriers, and store nothing.
-    const int row = min((int)(get_global_id(0) / ${team}), ${rows - 1}) * ${length};
-    const int first = get_local_id(0) % ${team} * ${width};
+    const int origin = min((int)(get_global_id(0) / ${row.team}), ${rows - 1}) * LENGTH;
+    const int first = get_local_id(0) % ${row.team} * ${row.width};
     // Starting above -INFINITY keeps a masked stretch from giving NaN. A NaN reaches every output through the sum.
-    float top = -FLT_MAX;
-% if streamed:
-    float streamed_total = 0.0f;
-    for (int i = first + ${held_end}; i < ${length}; i += ${stream_step}) {
-    % for step in (load, mask):
-        % for turn in streamed:
-        ${step("s", "i", turn)}
-        % endfor
-    % endfor
-        const ${floats} peaks = ${vectors.tree([f"s{turn}" for turn in streamed], fmax)};
-        ${vectors.fold_lanes("float", "peak", "peaks", width, fmax)}
-        peak = fmax(peak, top);
-        const ${floats} parts = ${vectors.tree([f"exp(s{turn} - peak)" for turn in streamed], add)};
-        ${vectors.fold_lanes("float", "part", "parts", width, add)}
-        streamed_total = streamed_total * exp(top - peak) + part;
-        top = peak;
+    floats tops = -FLT_MAX, totals = 0;
+% if row.streamed:
+    floats part[STREAMED];
+    float streamed_top = -FLT_MAX;
+    for (int start = first + HELD * TURN; start < LENGTH; start += STREAMED * TURN) {
+        ${load("part", "STREAMED", "start")}
+        #pragma unroll
+        for (int turn = 0; turn < STREAMED; turn++) tops = fmax(tops, part[turn]);
+        const float peak = largest_lane(tops);
+        totals *= exp(streamed_top - peak);
+        #pragma unroll
+        for (int turn = 0; turn < STREAMED; turn++) totals += exp(part[turn] - peak);
+        streamed_top = peak;
     }
-    const float streamed_top = top;
 % endif
-% for step in (load, mask):
-    % for turn in held:
-    ${step("v", "first", turn)}
-    % endfor
-% endfor
-    const ${floats} tops = ${vectors.tree([f"v{turn}" for turn in held], fmax)};
-    ${vectors.fold_lanes("float", "held_top", "tops", width, fmax)}
-    top = fmax(top, held_top);
-    ${teams.combine("top", "float", fmax, team, group)}
+    floats held[HELD];
+    ${load("held", "HELD", "first")}
+    #pragma unroll
+    for (int turn = 0; turn < HELD; turn++) tops = fmax(tops, held[turn]);
+    float top = largest_lane(tops);
+    ${teams.combine("top", "float", fmax, row.team, row.group)}
 
-% for turn in held:
-    v${turn} = ${f"v{turn} - top" if logarithm else f"exp(v{turn} - top)"};
-% endfor
-    const ${floats} totals = ${vectors.tree([f"exp(v{turn})" if logarithm else f"v{turn}" for turn in held], add)};
-    ${vectors.fold_lanes("float", "total", "totals", width, add)}
-% if streamed:
-    total += streamed_total * exp(streamed_top - top);
+% if row.streamed:
+    totals *= exp(streamed_top - top);
 % endif
-    ${teams.combine("total", "float", add, team, group)}
+    #pragma unroll
+    for (int turn = 0; turn < HELD; turn++) {
+        const floats power = exp(held[turn] - top);
+        held[turn] = ${"held[turn] - top" if logarithm else "power"};
+        totals += power;
+    }
+    float total = sum_of_lanes(totals);
+    ${teams.combine("total", "float", add, row.team, row.group)}
 
-    if (get_global_id(0) >= ${rows * team}) return;
+    if (get_global_id(0) >= ${rows * row.team}) return;
     const float ${"log_total = log(total)" if logarithm else "scale = 1.0f / total"};
-% for turn in held:
-    ${store("first", turn, f"v{turn} - log_total" if logarithm else f"v{turn} * scale")};
-% endfor
-% if streamed:
+    #pragma unroll
+    for (int turn = 0; turn < HELD; turn++) {
+        const int column = first + turn * TURN;
+        const floats result = ${"held[turn] - log_total" if logarithm else "held[turn] * scale"};
+        if (column < LENGTH) ${y.store("origin + column", "result", row.width, aligned=True, column="column")};
+    }
+% if row.streamed:
     // Backwards: what was read last is the likeliest to be in the cache still.
-    for (int i = first + ${range(held_end, length, stream_step)[-1]}; i >= ${held_end}; i -= ${stream_step}) {
-    % for turn in streamed:
-        ${load("s", "i", turn)}
-    % endfor
-    % for turn in streamed:
-        ${store("i", turn, f"(s{turn} - top) - log_total" if logarithm else f"exp(s{turn} - top) * scale")};
-    % endfor
+    const int last = HELD * TURN + (LENGTH - 1 - HELD * TURN) / (STREAMED * TURN) * (STREAMED * TURN);
+    for (int start = first + last; start >= HELD * TURN; start -= STREAMED * TURN) {
+        ${load("part", "STREAMED", "start")}
+        #pragma unroll
+        for (int turn = 0; turn < STREAMED; turn++) {
+            const int column = start + turn * TURN;
+            const floats result = ${"(part[turn] - top) - log_total" if logarithm else "exp(part[turn] - top) * scale"};
+            if (column < LENGTH) ${y.store("origin + column", "result", row.width, aligned=True, column="column")};
+        }
     }
 % endif
 }

@@ -18,6 +18,7 @@ from kreg.graph.rules import rule_faults
 from kreg.registry import Kernel, Op, Registry
 from kreg.registry.catalog import EVERY_EXPR_OP
 from kreg.runtime.devices import pick_device
+from kreg.runtime.fit import misfit
 
 
 @dataclass
@@ -43,7 +44,8 @@ def is_own(entry: Op | Kernel) -> bool:
     return not is_shipped(entry.folder)
 
 
-def check_registry(registry: Registry) -> Findings:
+def check_registry(registry: Registry, target: Device | None = None) -> Findings:
+    """With a `target`, sources are generated as for that device, and held to its limits."""
     found = Findings()
     for op in (*registry.ops.values(), *registry.quantized_ops.values()):
         found.ops += 1
@@ -64,7 +66,7 @@ def check_registry(registry: Registry) -> Findings:
             op = registry.op(kernel.op, kernel.table.quantized)
             if (is_own(kernel) or is_own(op)) and not any(fault.startswith(op.where) for fault in found.faults):
                 sound.append(kernel)
-    _generate(registry, sound, found)
+    _generate(registry, sound, found, target)
     with found.noting():
         found.faults += rule_faults(registry)
     with found.noting():
@@ -108,26 +110,28 @@ def _check_kernel(registry: Registry, kernel: Kernel) -> None:
         raise KregError(f'{kernel.where}.tune: "{hidden[0]}" hides a tensor or attribute of {op.name}; rename it')
 
 
-def _generate(registry: Registry, kernels: list[Kernel], found: Findings) -> None:
+def _generate(registry: Registry, kernels: list[Kernel], found: Findings, target: Device | None) -> None:
     """Generates each kernel's source for one problem, which tries every name in its rules and its template."""
     try:
-        device = pick_device() if kernels else None
+        device = (target or pick_device()) if kernels else None
     except KregError as error:
         found.notes.append(f"no source was generated: {error}")
         return
     for kernel in kernels:
         assert device
         with found.noting():
-            if not _generated(registry, kernel, device):
+            if not _generated(registry, kernel, device, must_fit=target is not None):
                 found.notes.append(f"{kernel.where}: applies to no generated problem on {device}")
 
 
-def _generated(registry: Registry, kernel: Kernel, device: Device) -> bool:
+def _generated(registry: Registry, kernel: Kernel, device: Device, must_fit: bool) -> bool:
     precision = next((name for name, dtype in PRECISIONS.items() if dtype in kernel.dtypes), "fp32")
     for case in edge_cases(registry, kernel, device, precision)[:1]:
         scope = registry.scope(case.problem, device)
         for rule in kernel.prefer:
             rule(scope)
-        lower(registry, kernel, case.problem, kernel.search_space(scope).first() or {}, device)
+        plan = lower(registry, kernel, case.problem, kernel.search_space(scope).first() or {}, device)
+        if must_fit and (broken := misfit(plan, device)):
+            raise KregError(f"{kernel.where}: does not fit {device.name}: {broken}")
         return True
     return False

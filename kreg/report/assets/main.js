@@ -8,7 +8,7 @@ function drawSummary() {
   const gains = studies.map(speedUp).filter(Boolean);
   addTo(
     "summary",
-    tile(`${counted(passing)} of ${counted(kernels.length)}`, "kernels pass", passing && !failures ? "good" : ""),
+    tile(kernels.length ? `${counted(passing)} of ${counted(kernels.length)}` : "–", "kernels pass", passing && !failures ? "good" : ""),
     tile(counted(failures), failures === 1 ? "failure stands" : "failures stand", failures ? "bad" : ""),
     tile(counted(total(studies, (study) => study.trials.length)), `trials on ${plural(studies.length, "problem")}`),
     tile(gains.length ? `${Math.exp(total(gains, Math.log) / gains.length).toFixed(2)}x` : "–", "mean speed-up from tuning"),

@@ -57,7 +57,7 @@ function counterColumns(layers) {
 function profile(layers) {
   const time = (layer) => layer.us * layer.count;
   const [sum, slowest] = [total(layers, time), least(layers, (layer) => -time(layer))];
-  const colours = palette(layers.map((layer) => layer.op));
+  const colours = palette(layers.toSorted((a, b) => time(b) - time(a)).map((layer) => layer.op));
   const share = (layer) => meter(time(layer) / time(slowest), percent(time(layer) / sum), colours.colour(layer.op));
   const rate = (title, value) => ({ title, value, show: (layer) => (value(layer) ? rounded(value(layer)) : ""), class: "number" });
   const byShare = { title: "Share of time", value: time, show: share };

@@ -10,7 +10,7 @@ from typing import Any
 
 from kreg.authoring import declare, editing, starters
 from kreg.authoring.starters import Kind
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.files import BUILTIN
@@ -45,7 +45,7 @@ def add_kernel(
     wanted: str,
     kind: Kind,
     name: str | None,
-    cases: Callable[[Registry], tuple[Supply, Device]],
+    cases: Callable[[Registry], tuple[CaseSupply, Device]],
     inputs: Sequence[str] = (),
 ) -> Added:
     """`cases` is called only for a starter that is written for one problem. `inputs` declare the user's own op."""

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from kreg.cases.models import open_model
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.check.runner import LocalRunner
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite, Test
@@ -50,7 +50,7 @@ class RegistryFile(pytest.File):
         if precision not in PRECISIONS:
             raise KregError(f'--kreg-precision is "{precision}"; it must be one of {", ".join(PRECISIONS)}')
         device = pick_device(self.config.getoption("kreg_device"))
-        supply = Supply(registry, open_model(Path(model) if model else None, (), registry), precision=precision)
+        supply = CaseSupply(registry, open_model(Path(model) if model else None, (), registry), precision=precision)
         runner = LocalRunner(device, slots=1)
         self.config.add_cleanup(runner.close)
         return Suite(supply, runner, Selector(registry, device, Results()), Checks())

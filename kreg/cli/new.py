@@ -32,7 +32,7 @@ def command(
     **kinds: bool,
 ) -> None:
     from kreg.authoring.new import add_kernel
-    from kreg.cli.options import Common
+    from kreg.cli.options import CommonOptions
 
     chosen: list[Kind] = [kind for kind in ("mako", "cl", "loopy", "numba") if kinds[kind]]
     if len(chosen) > 1:
@@ -41,7 +41,7 @@ def command(
     path = path / DEFAULT_FILE if path.is_dir() else path
 
     def cases(registry: Registry) -> tuple[Any, Any]:
-        common = Common(model=model, shapes=shapes)
+        common = CommonOptions(model=model, shapes=shapes)
         common.registry = registry
         return common.supply, common.device
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kreg.cases.models import open_model
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite
 from kreg.codegen import lower
@@ -57,7 +57,7 @@ def trials(runner):
     pack = open_model(None)
 
     def run(registry, op, kernel="mine", most=None):
-        suite = Suite(Supply(registry, pack), runner, Selector(registry, runner.device), Checks())
+        suite = Suite(CaseSupply(registry, pack), runner, Selector(registry, runner.device), Checks())
         tests = suite.collect([op], kernel)
         if most:
             tests = tests[: max(most - 1, 1)] + (tests[most - 1 :][-1:] if most > 1 else [])

@@ -3,7 +3,7 @@ import pytest
 from kreg import KregError
 from kreg.authoring.new import add_kernel
 from kreg.cases.models import open_model
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.frameworks.process import has_tensorflow
 from kreg.registry import load_registry
 
@@ -17,7 +17,7 @@ def new(tmp_path, device):
         if kind == "numba":
             pytest.importorskip("numba")
         file = tmp_path / "registry.toml"
-        added = add_kernel(file, op, kind, name, lambda found: (Supply(found, open_model(None)), device), inputs)
+        added = add_kernel(file, op, kind, name, lambda found: (CaseSupply(found, open_model(None)), device), inputs)
         return added, load_registry([file])
 
     return add

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -6,9 +7,13 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
 import pytest
+from click.testing import CliRunner
 
 from kreg.check.runner import LocalRunner
+from kreg.cli import cli
+from kreg.core.errors import KregError
 from kreg.registry import load_registry
 from kreg.runtime.devices import fault, list_devices, pick_device
 
@@ -94,5 +99,35 @@ def kreg_cli(tmp_path):
         assert "Traceback" not in done.stderr, done.stderr
         assert status in (None, done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
         return Finished(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    error: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def kreg(home, runner, monkeypatch):
+    """Runs a command in this process and on the shared worker, which is many times cheaper than `kreg_cli`."""
+    monkeypatch.setattr("kreg.cli.common.CommonOptions.runner", lambda self: contextlib.nullcontext(runner))
+    monkeypatch.setattr("kreg.cli.common.pick_device", lambda text: runner.device)
+
+    def run(*arguments, status=0):
+        arguments = [str(argument) for argument in arguments]
+        monkeypatch.setattr("sys.argv", ["kreg", *arguments])
+        done = CliRunner().invoke(cli, arguments, standalone_mode=False)
+        if done.exception and not isinstance(done.exception, KregError | click.ClickException):
+            raise done.exception
+        answer = Answer(2 if done.exception else done.return_value or 0, done.stdout, str(done.exception or ""))
+        assert answer.status == status, answer.out[-2000:] + answer.error
+        return answer
 
     return run

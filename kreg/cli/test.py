@@ -13,7 +13,7 @@ from kreg.check.settings import Checks
 from kreg.check.suite import Result, Suite, Test
 from kreg.cli.checks import check_options
 from kreg.cli.cluster import Cluster, cluster_options
-from kreg.cli.options import CommonOptions, case_options, common_options, op_options
+from kreg.cli.options import CommonOptions, case_options, common_options, op_options, target_option
 from kreg.cli.output import print_table, show_config
 from kreg.cli.per_device import DeviceOutcome, Update, Work, conclude, run_per_device
 from kreg.cli.recording import Recording, record_options, resume_option
@@ -57,12 +57,15 @@ class _Request:
 @record_options
 @check_options
 @cluster_options
+@target_option
 @common_options
 def command(
     common: CommonOptions, ops: tuple[str, ...], everything: bool, cluster: Cluster | None, **given: Any
 ) -> int:
     if cluster and (given["checks"].sanitize or given["subgraph"]):
         raise click.UsageError("--sanitize and --subgraph run on this machine, so they cannot go with --cluster")
+    if cluster and common.target:
+        raise click.UsageError("--target needs one device to stand in, so it cannot go with --cluster")
     if given["subgraph"] and (ops or common.shapes or common.settings or common.dry_run):
         raise click.UsageError("--subgraph names a part of a model: it takes no op, --shapes, --set or --dry-run")
     request = _Request(common.ops(ops, everything or bool(given["subgraph"]), given["kernel"]), **given)

@@ -135,9 +135,10 @@ class TrackRecord:
             self.results.add_clearance(self.device, kernel.op, clearance)
 
     def _clearance_seal(self, kernel: Kernel, config: Config, problems: Sequence[Problem]) -> str:
-        """A rule that is dropped lets in problems that no edge case stood for."""
+        """A dropped rule, or an edit to a branch that no edge case took, makes for plans that none stood for."""
+        source = kernel.path.read_bytes()
         rules = [rule.text for rule in (*kernel.when, *kernel.require)]
-        return digest(self._seal(kernel, config, problems), rules, kernel.dtypes, kernel.table.handles)
+        return digest(self._seal(kernel, config, problems), rules, kernel.dtypes, kernel.table.handles, source)
 
     def _seal(self, kernel: Kernel, config: Config, problems: Sequence[Problem]) -> str | None:
         """A digest of what would run on the problems today; None if the configuration no longer takes them all."""

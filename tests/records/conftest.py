@@ -1,14 +1,6 @@
-import contextlib
-import json
-from dataclasses import dataclass
-
-import click
 import pytest
-from click.testing import CliRunner
 
-from kreg.cli import cli
 from kreg.core.device import Device
-from kreg.core.errors import KregError
 from kreg.core.plan import Launch, Plan, Program
 from kreg.store.records import Records, Run
 
@@ -27,17 +19,6 @@ __kernel void relu(__global const float *x, __global float *y, int n) {
 """
 
 
-@dataclass
-class Answer:
-    status: int
-    out: str
-    error: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
 @pytest.fixture
 def project(tmp_path, home, monkeypatch):
     """The current folder, with a Relu kernel in registry.toml. Calling it rewrites the kernel's floor."""
@@ -49,25 +30,6 @@ def project(tmp_path, home, monkeypatch):
     (tmp_path / "registry.toml").write_text(REGISTRY)
     set_floor("0.0f")
     return set_floor
-
-
-@pytest.fixture
-def kreg(home, runner, monkeypatch):
-    """Runs a command in this process and on the shared worker, which is many times cheaper than `kreg_cli`."""
-    monkeypatch.setattr("kreg.cli.common.CommonOptions.runner", lambda self: contextlib.nullcontext(runner))
-    monkeypatch.setattr("kreg.cli.common.pick_device", lambda text: runner.device)
-
-    def run(*arguments, status=0):
-        arguments = [str(argument) for argument in arguments]
-        monkeypatch.setattr("sys.argv", ["kreg", *arguments])
-        done = CliRunner().invoke(cli, arguments, standalone_mode=False)
-        if done.exception and not isinstance(done.exception, KregError | click.ClickException):
-            raise done.exception
-        answer = Answer(2 if done.exception else done.return_value or 0, done.stdout, str(done.exception or ""))
-        assert answer.status == status, answer.out[-2000:] + answer.error
-        return answer
-
-    return run
 
 
 @pytest.fixture

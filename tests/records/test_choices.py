@@ -31,7 +31,7 @@ TUNE = ("tune", "Relu", "--kernel", "steps", *SIZE, "--json")
 @pytest.fixture(autouse=True)
 def few_edge_cases(monkeypatch):
     few = replace(BUDGETS["quick"], builds=(3, 3), shared=4, fills=0)
-    monkeypatch.setattr("kreg.cases.edge.budget_for", lambda registry, kernel, level: few)
+    monkeypatch.setattr("kreg.cases.edge.budget_for", lambda *request: few)
 
 
 def chosen(device, shape, pattern="*"):

@@ -148,11 +148,11 @@ def sample_problem(registry: Registry, op: Op, sample: Sample, dtype: str, tf32:
 
 
 def draw_sample(op: Op, draw: Draw) -> Sample:
+    # The built-in families hold at any size, so their limits only keep tests cheap.
+    draw.bounded = bool(op.samples and not is_shipped(op.samples.path))
     return op.samples({"pick": draw}) if op.samples else any_shape(draw, op)
 
 
 def draw_problem(registry: Registry, op: Op, draw: Draw, tf32: bool = False) -> Problem:
     """Raises KregError if the op refuses what was drawn."""
-    # The built-in families hold at any size, so their limits only keep tests cheap.
-    draw.bounded = bool(op.samples and not is_shipped(op.samples.path))
     return sample_problem(registry, op, draw_sample(op, draw), draw.dtype, tf32)

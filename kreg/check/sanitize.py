@@ -11,6 +11,7 @@ from kreg.check.runner import LocalRunner
 from kreg.check.verify import Job
 from kreg.core.device import Device
 from kreg.core.errors import BuildError, KregError
+from kreg.core.plan import Plan
 from kreg.core.process import Child, Died, TimedOut
 from kreg.core.trial import Trial
 from kreg.runtime.drivers import handles
@@ -52,7 +53,7 @@ def _simulate(job: Job, timeout: float) -> Trial:
     """Buffers have their exact sizes and no poison, so that the simulator knows what is outside and what is unset."""
     images = any(spec.image for spec in job.plan.buffers) or any(launch.as_images for launch in job.plan.launches)
     session, workload = _Worker.image_session if images else _Worker.session, job.workload.value
-    executable = Executable(session, job.plan)
+    executable = Executable(session, _for_opencl_2(job.plan))
     _Worker.kept.append(executable)
     specs, used = {spec.name: spec for spec in job.plan.buffers}, 0.0
     for name, array in workload.inputs.items():
@@ -67,6 +68,12 @@ def _simulate(job: Job, timeout: float) -> Trial:
             return Trial("fail", f"under Oclgrind: {cause}")
         used = max(used, verdict.used)
     return Trial("pass", used=used)
+
+
+def _for_opencl_2(plan: Plan) -> Plan:
+    """Oclgrind 21 cannot build OpenCL C 3.0."""
+    kept = ([option for option in program.options if option != "-cl-std=CL3.0"] for program in plan.programs)
+    return replace(plan, programs=tuple(replace(program, options=tuple(next(kept))) for program in plan.programs))
 
 
 def finding(log: str) -> str | None:
@@ -91,7 +98,7 @@ class Sanitizer(LocalRunner):
         super().__init__(device, timeout * _SLOWER)
         # An optimiser may remove a bad access, and its output trips the tracking of unset values.
         # Oclgrind cannot simulate clang's prefetch, which changes no value.
-        options = "-cl-opt-disable -D__builtin_prefetch(...)="
+        options = "-cl-opt-disable -D__builtin_prefetch(...)= -DKREG_SIMULATED"
         checks = ["--data-races", "--uninitialized", "--build-options", options, "--max-errors", "4000"]
         limits = ["--local-mem-size", str(device.local_memory), "--max-wgsize", str(device.max_work_group)]
         self._wrapper = [program, *checks, *limits]

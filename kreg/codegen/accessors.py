@@ -167,6 +167,8 @@ class Accessor:
         if inside is not None:
             return f"({grouped(inside)} ? {self.load(index, width, aligned)} : ({vector(self.ctype, width)})(0))"
         index, dtype, suffix = _flat(index), self.tensor.dtype, vector("", width)
+        if self.ctype == "half" and width > 1 and not aligned:  # NVIDIA has no vload of half
+            return f"(half{width})({', '.join(f'{self.ptr}[{grouped(index)} + {at}]' for at in range(width))})"
         if self.ctype == "half":
             return self._raw_load("half", index, width, aligned)
         if dtype == "float16" and width == 1:

@@ -46,7 +46,7 @@ ${kernel("pack", weights.source, weights.buffer, items=[weights.buffer.size], lo
         for (int slice = first; slice < min(first + ${steps}, ${weights.slices}); slice++) {
             ${caller.body()}
         }
-        <%self:each_sum>sums[i][j] += convert_float4(partial[i][j]);</%self:each_sum>
+        <%self:each_sum>sums[i][j] += ${weights.real.widen("partial[i][j]", 4)};</%self:each_sum>
     }
 % else:
     for (int slice = 0; slice < ${weights.slices}; slice++) {

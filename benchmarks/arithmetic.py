@@ -49,6 +49,7 @@ def quantised(registry: Registry, case: Case) -> Case:
 
 
 def rows_of(registry: Registry, table: str, batch: int) -> Iterator[dict[str, Case]]:
+    batch = batch if dense_cases(registry, table, 1)[0].problem.op == "Conv2D" else 1
     columns = [dense_cases(registry, table, batch, precision) for precision in ("fp32", "mixed", "half")]
     for single, mixed, half in zip(*columns, strict=True):
         yield {"fp32": single, "mixed": mixed, "half": half, "int8": quantised(registry, single)}

@@ -48,6 +48,15 @@ class Words:
     def a_words(self) -> int:
         return math.prod((self.source.batch, self.source.pixels, self.gemm.channels))
 
+    @property
+    def b_words(self) -> int:
+        return self.b_copies * self.gemm.k * self.gemm.n
+
+    @property
+    def bits(self) -> str:
+        """The unsigned C type of an element's size."""
+        return "uchar" if self.per_word == 4 else "ushort"
+
     @staticmethod
     def load(tensor: Any, index: str, width: int) -> str:
         """`width` aligned words of a buffer of any type."""

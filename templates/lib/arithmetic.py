@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kreg.codegen.ctext import vector
+from kreg.codegen.ctext import lane
 from kreg.core.device import Device
 from kreg.core.dtypes import MIXED_TERMS
 from kreg.core.problem import Problem
@@ -14,13 +14,14 @@ class Arithmetic:
     ctype: str = "float"  # of products, and of the sums that they go into
     mixed: bool = False  # those sums must be carried into float ones
     carry: int = MIXED_TERMS  # after at most this many terms
+    converts: bool = True  # False on NVIDIA, whose compiler has half's operators and none of its functions
 
     @staticmethod
     def of(problem: Problem, device: Device) -> "Arithmetic":
         """The fastest that the problem allows and the device has."""
         if problem.arithmetic == "float" or not (device.half or device.sm >= 53):  # NVIDIA does not list its half
             return Arithmetic()
-        return Arithmetic("half", problem.arithmetic == "mixed")
+        return Arithmetic("half", problem.arithmetic == "mixed", converts=device.half)
 
     @property
     def half(self) -> bool:
@@ -47,4 +48,10 @@ class Arithmetic:
     def _converted(self, value: str, ctype: str, width: int) -> str:
         if not self.half:
             return value
-        return f"convert_{vector(ctype, width)}({value})" if width > 1 else f"({ctype})({value})"
+        if width == 1:
+            return f"({ctype})({value})"
+        if self.converts:
+            return f"convert_{ctype}{width}({value})"
+        source = "float" if ctype == "half" else "half"
+        lanes = ", ".join(f"({ctype}){lane(f'{source}_lanes', index, width)}" for index in range(width))
+        return f"({{ const {source}{width} {source}_lanes = {value}; ({ctype}{width})({lanes}); }})"

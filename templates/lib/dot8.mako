@@ -19,7 +19,7 @@ static inline int dot8(uint a, uint b, int sum) {
 % else:
     % if spelling == "khr":
 ${plan.option("-cl-std=CL3.0") if device.opencl_c >= 300 else ""}
-#if defined(cl_khr_integer_dot_product) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#if !defined(KREG_SIMULATED) && defined(cl_khr_integer_dot_product) && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
 static inline int dot8(uint a, uint b, int sum) { return sum + dot_4x8packed_${"us" if unsigned else "ss"}_int(a, b); }
     % elif spelling == "arm":
 #ifdef cl_arm_integer_dot_product_int8

@@ -21,7 +21,7 @@ if words and SPLIT > 1:
     out = plan.scratch(f"{name}_partial", SPLIT * gemm.batch * gemm.m * gemm.n, words.partial_dtype)
 else:
     out = plan.scratch(f"{name}_partial", SPLIT * y.size) if SPLIT > 1 else y
-total = "totals[i][j]" if words and words.carry else "widen(sum[i][j])"
+total = "widen(sum[i][j])" + (" + totals[i][j]" if words and words.carry else "")
 load = lambda tensor, index, width: words.load(tensor, index, width) if words else tensor.load(index, width, True)
 tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
 %>
@@ -119,16 +119,16 @@ ${kernel(name, a, b, *extra, out, items=[threads * prod(tiles), gemm.batch, SPLI
 % endfor
                 }
             }
-% if words and words.carry:
-            if ((k + 1) % ${min(words.carry, BK)}) continue;
-            #pragma unroll
-            for (int i = 0; i < ${TM * TN // 4}; i++) {
-                totals[i / ${TN // 4}][i % ${TN // 4}] += widen(sum[i / ${TN // 4}][i % ${TN // 4}]);
-                sum[i / ${TN // 4}][i % ${TN // 4}] = 0;
-            }
-% endif
         }
         ${stash("side ^ 1")}
+% if words and words.carry:
+        if ((step + 1) % ${words.carry // BK}) continue;
+        #pragma unroll
+        for (int i = 0; i < ${TM * TN // 4}; i++) {
+            totals[i / ${TN // 4}][i % ${TN // 4}] += widen(sum[i / ${TN // 4}][i % ${TN // 4}]);
+            sum[i / ${TN // 4}][i % ${TN // 4}] = 0;
+        }
+% endif
     }
 
 % if SPLIT > 1:

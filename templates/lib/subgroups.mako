@@ -29,7 +29,8 @@ has = {name: f"defined({name})" if name in device.extensions else "0" for name i
 % if device.opencl_c >= 200 and "cl_intel_subgroups" not in device.extensions:
 ${plan.option("-cl-std=CL3.0" if device.opencl_c >= 300 else "-cl-std=CL2.0")}
 % endif
-#if ${has["cl_intel_subgroups"]} || __OPENCL_C_VERSION__ >= 200 && (defined(cl_khr_subgroups) || defined(__opencl_c_subgroups))
+## Oclgrind's compiler declares sub-groups, and cannot run them.
+#if !defined(KREG_SIMULATED) && (${has["cl_intel_subgroups"]} || __OPENCL_C_VERSION__ >= 200 && (defined(cl_khr_subgroups) || defined(__opencl_c_subgroups)))
 #if defined(cl_khr_subgroups) && __OPENCL_C_VERSION__ >= 200
 #pragma OPENCL EXTENSION cl_khr_subgroups : enable
 #endif

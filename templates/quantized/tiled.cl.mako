@@ -18,7 +18,7 @@ EACH_BYTE = 0x01010101
 words = plan.module("gemm/words.py").Words(gemm, 4, x_zero % 256 * EACH_BYTE, x_shift % 256 * EACH_BYTE, 0, "int32")
 view = words.gemm
 rows = source if words.in_place else plan.scratch("rows", words.a_words, "uint32")
-columns = plan.packed("columns", words.b_copies * view.k * view.n, "uint32")
+columns = plan.packed("columns", words.b_words, "uint32")
 offsets = plan.packed("offsets", words.b_copies * view.n, "int32")
 %>
 ${dot8.preamble(unsigned)}
@@ -33,19 +33,7 @@ static inline sums add_terms(sums sum, uint a, uint4 b) {
 #define widen(sum) (sum)
 #define finish(total, n) requantize(total + ${offsets.load(f"{f'batch * {view.n} + ' if words.b_copies > 1 else ''}n", 4, True)}, n)
 
-${operands.b_place(words)}
-${kernel("pack", weights, columns, items=[columns.size], local=[min(128, device.max_work_group)], once=True)} {
-    const uint i = get_global_id(0);
-    if (i >= ${columns.size}) return;
-    const int row = i / ${view.n};
-    char parts[4];
-    for (int part = 0; part < 4; part++) {
-        const int from = b_place(row / ${view.k}, row % ${view.k} * 4 + part, i % ${view.n});
-        parts[part] = from < 0 ? 0 : ${weights.load("from")} + (${w_shift});
-    }
-    ${columns}[i] = as_uint(vload4(0, parts));
-}
-
+${operands.pack_columns(words, weights, columns, -w_shift)}
 ${kernel("offset", columns, *biases, offsets, items=[offsets.size], local=[min(64, device.max_work_group)], once=True)} {
     const uint i = get_global_id(0);
     if (i >= ${offsets.size}) return;
@@ -55,5 +43,5 @@ ${kernel("offset", columns, *biases, offsets, items=[offsets.size], local=[min(6
     for (int k = 0; k < ${view.k}; k++) total = dot8(${hex(EACH_BYTE)}u, ${columns}[(i / ${view.n} * ${view.k} + k) * ${view.n} + n], total);
     ${offsets}[i] = ${f"(n < {gemm.n} ? {biases[0].load('n')} : 0)" if biases else 0} - (${x0}) * total;
 }
-${"" if words.in_place else operands.copy_rows(words, source, rows, "uchar")}
+${"" if words.in_place else operands.copy_rows(words, source, rows)}
 ${tiled.product("gemm", view, rows, columns, y, BM, BN, BK, TM, TN, SPLIT, words, [offsets])}

@@ -101,9 +101,10 @@ class Recorder:
         plan: Plan | None,
         trial: Trial,
         default_us: float | None = None,
+        counters: dict[str, float] | None = None,
     ) -> Record:
         record = _record(kind, case.problem.op, kernel, config, trial)
-        record.default_us = default_us
+        record.default_us, record.counters = default_us, counters
         self._describe(record, case, Tolerance.of(self.registry.op_of(case.problem), kernel) if kernel else None)
         if kind != "trial":
             self._add_work(record, case.problem)

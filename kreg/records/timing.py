@@ -1,12 +1,13 @@
 """Records a bench run."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from kreg.check.runner import Runner
 from kreg.core.case import Case
 from kreg.core.errors import BuildError, KregError, UnusablePlan
+from kreg.core.plan import Plan
 from kreg.core.trial import Trial
 from kreg.records.recorder import Recorder
 from kreg.store.records import Record
@@ -15,7 +16,13 @@ from kreg.tune.selection import Selector
 
 
 def bench_cases(
-    recorder: Recorder, selector: Selector, runner: Runner, cases: Sequence[Case], pattern: str = "*", repeat: int = 1
+    recorder: Recorder,
+    selector: Selector,
+    runner: Runner,
+    cases: Sequence[Case],
+    pattern: str = "*",
+    repeat: int = 1,
+    count: Callable[[Case, Plan], dict[str, float]] | None = None,
 ) -> Iterator[tuple[Record, str]]:
     """Each case's record, and what its kernel was chosen on. A resumed run keeps the times of unchanged plans."""
     earlier = {(record.op, record.case, record.plan): record for record in recorder.earlier}
@@ -36,7 +43,9 @@ def bench_cases(
             trials = [first]
             while len(trials) < repeat and trials[-1].passed:
                 trials.append(bench(chooser, runner, case, pattern)[1])
-            record = recorder.add_timed("bench", case, choice.kernel, choice.config, choice.plan, pooled(trials))
+            trial = pooled(trials)
+            counted = count(case, choice.plan) if count and trial.passed else None
+            record = recorder.add_timed("bench", case, choice.kernel, choice.config, choice.plan, trial, None, counted)
         yield record, choice.basis
     recorder.keep_only(kept)
 

@@ -18,6 +18,8 @@ from kreg.runtime.drivers import handles
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
 
+# Oclgrind cannot simulate clang's prefetch, which changes no value, or sub-groups, which templates/lib then avoids.
+SIMULATOR_DEFINES = "-D__builtin_prefetch(...)= -DKREG_SIMULATED"
 _SLOWER = 12  # times the usual limit on a launch
 _START_LIMIT = 300.0
 _KINDS = {
@@ -39,21 +41,26 @@ class _Worker:
     kept: ClassVar[list[Executable]] = []
 
 
-def _start() -> None:
+def open_simulator() -> Session:
+    """In a process that runs under Oclgrind."""
     simulators = [device for device in handles() if "oclgrind" in device.platform.lower()]
     if not simulators:
         raise KregError("its device is not among the OpenCL devices")
-    _Worker.session = Session.open(simulators[0])
+    return Session.open(simulators[0])
+
+
+def _start() -> None:
+    _Worker.session = open_simulator()
     # Oclgrind takes what any image gives for unset, now and then. It reads this setting for each new context.
     os.environ.pop("OCLGRIND_UNINITIALIZED", None)
-    _Worker.image_session = Session.open(simulators[0])
+    _Worker.image_session = open_simulator()
 
 
 def _simulate(job: Job, timeout: float) -> Trial:
     """Buffers have their exact sizes and no poison, so that the simulator knows what is outside and what is unset."""
     images = any(spec.image for spec in job.plan.buffers) or any(launch.as_images for launch in job.plan.launches)
     session, workload = _Worker.image_session if images else _Worker.session, job.workload.value
-    executable = Executable(session, _for_opencl_2(job.plan))
+    executable = Executable(session, for_opencl_2(job.plan))
     _Worker.kept.append(executable)
     specs, used = {spec.name: spec for spec in job.plan.buffers}, 0.0
     for name, array in workload.inputs.items():
@@ -70,7 +77,7 @@ def _simulate(job: Job, timeout: float) -> Trial:
     return Trial("pass", used=used)
 
 
-def _for_opencl_2(plan: Plan) -> Plan:
+def for_opencl_2(plan: Plan) -> Plan:
     """Oclgrind 21 cannot build OpenCL C 3.0."""
     kept = ([option for option in program.options if option != "-cl-std=CL3.0"] for program in plan.programs)
     return replace(plan, programs=tuple(replace(program, options=tuple(next(kept))) for program in plan.programs))
@@ -97,8 +104,7 @@ class Sanitizer(LocalRunner):
             raise KregError("--sanitize needs Oclgrind: install it, as with `apt-get install oclgrind`")
         super().__init__(device, timeout * _SLOWER)
         # An optimiser may remove a bad access, and its output trips the tracking of unset values.
-        # Oclgrind cannot simulate clang's prefetch, which changes no value.
-        options = "-cl-opt-disable -D__builtin_prefetch(...)= -DKREG_SIMULATED"
+        options = f"-cl-opt-disable {SIMULATOR_DEFINES}"
         checks = ["--data-races", "--uninitialized", "--build-options", options, "--max-errors", "4000"]
         limits = ["--local-mem-size", str(device.local_memory), "--max-wgsize", str(device.max_work_group)]
         self._wrapper = [program, *checks, *limits]

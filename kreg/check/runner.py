@@ -1,8 +1,11 @@
 """Runs jobs in worker processes, so that a crash or a hang is one result and not the end of the run."""
 
 import contextlib
+import itertools
+import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -17,6 +20,8 @@ from kreg.core.files import state_dir
 from kreg.core.process import Child, Died, TimedOut
 from kreg.core.trial import Trial
 from kreg.runtime.executable import BreaksTarget, require_fit
+from kreg.runtime.remote.link import LinkLost
+from kreg.runtime.session import Session
 from kreg.runtime.turns import Turns
 
 DEFAULT_TIMEOUT = 10.0
@@ -24,6 +29,11 @@ _BUILD_LIMIT = 300.0  # seconds; only a stuck compiler takes this long
 # Checks need no BLAS threads, and idle ones spin.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 _HINT = "\nA read or write far out of bounds does this, and so does a very large private array."
+_WATCHDOG = "\nA GPU's watchdog may have stopped it: Panfrost's ends any launch after 500 ms, and others after seconds."
+_WATCHDOG_SECONDS = 0.45
+_RECONNECT_SECONDS = 60.0  # long enough for a board to reboot
+_MOST_LOSSES = 5  # under one job
+_MOST_AGENTS = 4
 
 
 class Cancelled(Exception):
@@ -52,7 +62,11 @@ class Runner(Protocol):
 
 def default_slots(device: Device) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, 16, device.hardware.global_memory >> 30))
+    hardware = device.hardware
+    if hardware.address:
+        # One more than there are cores, since each spends some of its time waiting for the link.
+        cores = min(hardware.compute_units + 1, _MOST_AGENTS) if hardware.kind == "cpu" else _MOST_AGENTS
+    return max(1, min(cores, 16, hardware.global_memory >> 30))
 
 
 class LocalRunner:
@@ -68,6 +82,7 @@ class LocalRunner:
         self._busy: set[Child] = set()
         self._early: list[Child] = []  # started, and not yet opened
         self._closed = False
+        self._cancellations = 0
 
     def start_early(self) -> None:
         """Lets the first workers load their libraries while the caller is still choosing tests."""
@@ -113,16 +128,41 @@ class LocalRunner:
                 try:
                     compiled = worker.call(verify.build, job.plan, limit=_BUILD_LIMIT)
                 except (Died, TimedOut) as error:
+                    worker.kill()  # if it was its agent that ended
                     if isinstance(error, Died) and error.from_outside:
                         raise
                     raise BuildError(f"the compiler failed: {error}") from None
         self._built[worker] = binaries
         with self._turns.shared():
             trial = worker.call(verify.verify, job, self.timeout, keep_binary, limit=_BUILD_LIMIT)
+        if trial.failed and self._watchdog and worker.call(Session.latest_slowest_launch) > _WATCHDOG_SECONDS:
+            trial = replace(trial, message=trial.message + self._watchdog)
         return replace(trial, compiled=compiled)
 
+    @property
+    def _watchdog(self) -> str:
+        return _WATCHDOG if self.device.hardware.kind == "gpu" else ""
+
     def _attempt(self, steps: Callable[[Child], list[Trial]]) -> list[Trial]:
-        worker = self._take()
+        """A lost link is no verdict: the job runs again on a new one, or the whole run stops."""
+        cancellations, losses, give_up = self._cancellations, itertools.count(1), 0.0
+        while True:
+            worker = None
+            try:
+                worker = self._take()
+                return self._attempt_on(worker, steps)
+            except LinkLost as error:
+                if worker or not give_up:
+                    logging.getLogger("kreg").warning("%s; reconnecting", error)
+                    give_up = time.monotonic() + _RECONNECT_SECONDS
+                if (worker and next(losses) == _MOST_LOSSES) or time.monotonic() > give_up:
+                    raise LinkLost(f"{error}. Finished results are kept: go on with --resume") from None
+            self._close_idle()
+            time.sleep(0 if worker else 1)
+            if self._cancellations != cancellations:
+                raise Cancelled
+
+    def _attempt_on(self, worker: Child, steps: Callable[[Child], list[Trial]]) -> list[Trial]:
         try:
             trials = steps(worker)
         except BreaksTarget as error:
@@ -135,8 +175,8 @@ class LocalRunner:
             hint = _HINT if error.signal == "SIGSEGV" else ""
             trials = [Trial("crash", f"crash: {error}{hint}", cause="killed" if error.from_outside else "")]
         except RuntimeError as error:
-            trials = [Trial("crash", f"crash: {str(error).strip().splitlines()[-1]}")]
-        except CannotSave:
+            trials = [Trial("crash", f"crash: {str(error).strip().splitlines()[-1]}{self._watchdog}")]
+        except (CannotSave, LinkLost):
             self._give_back(worker, keep=False)
             raise
         except KregError as error:
@@ -159,6 +199,8 @@ class LocalRunner:
                     self._open(worker)
             except (KregError, RuntimeError) as error:
                 self._give_back(worker, keep=False)
+                if isinstance(error, LinkLost):
+                    raise
                 raise KregError(f"a worker could not open {self.device}: {error}") from None
         return worker
 
@@ -179,12 +221,18 @@ class LocalRunner:
     def cancel(self) -> None:
         with self._lock:
             busy, self._busy = self._busy, set()
+            self._cancellations += 1
         for worker in busy:
             worker.kill()
 
     def close(self) -> None:
         with self._lock:
-            self._closed, idle, self._idle, self._early = True, self._idle + self._early, [], []
+            self._closed = True
         self.cancel()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        with self._lock:
+            idle, self._idle, self._early = self._idle + self._early, [], []
         for worker in idle:
             worker.close()

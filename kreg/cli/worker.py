@@ -9,13 +9,15 @@ from kreg.core.errors import KregError
 
 @click.command()
 @click.argument("address")
-@click.option("--device", "device_text", metavar="TEXT", help="Only devices with this in their platform or name.")
+@click.option(
+    "--device", "device_texts", multiple=True, metavar="TEXT", help="Only such devices, or those at an address."
+)
 @click.option("--slots", type=click.IntRange(1, 256), metavar="N", help="Jobs that compile at once, for each device.")
 @click.option("--port", type=click.IntRange(1, 65535), help="Where the scheduler reaches this worker. Default: any.")
 @access_options
 def command(
     address: str,
-    device_text: str | None,
+    device_texts: tuple[str, ...],
     slots: int | None,
     port: int | None,
     tls_ca_file: str | None,
@@ -31,7 +33,7 @@ def command(
     access = Access(address, tls_ca_file, tls_cert, tls_key, insecure)
     scheduler = access.address()
     prepare_dask()
-    devices = working_devices(device_text)
+    devices = working_devices(device_texts)
 
     def on_joined(own: str) -> None:
         click.echo(f"kreg: {own} joined {scheduler}, offering {listed(devices)}", err=True)

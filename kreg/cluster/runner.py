@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import hashlib
 import logging
+import os
 import pickle
 import threading
 import time
@@ -19,11 +20,12 @@ from kreg.cluster.access import CONNECT_SECONDS, LOCAL, Access, prepare_dask
 from kreg.cluster.farm import Farm
 from kreg.cluster.messages import LEASE_SECONDS, Order
 from kreg.cluster.service import greet, local_scheduler, offering
-from kreg.cluster.worker import DeviceWorker, listed, matching, working_devices
+from kreg.cluster.worker import DeviceWorker, listed, working_devices
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
+from kreg.runtime.devices import matching
 
 T = TypeVar("T")
 _keys: weakref.WeakKeyDictionary[Shared[Any], str] = weakref.WeakKeyDictionary()
@@ -116,7 +118,7 @@ def cluster_runners(
 ) -> Iterator[list[ClusterRunner]]:
     """One for each matching device model. `patience` is how long a model may be left without a worker."""
     prepare_dask()
-    device_worker = DeviceWorker(working_devices(device_text)) if access.text == LOCAL else None
+    device_worker = DeviceWorker(working_devices([device_text])) if access.text == LOCAL else None
     loop, stack = _Loop(), contextlib.AsyncExitStack()
     runners: list[ClusterRunner] = []
     try:
@@ -154,7 +156,7 @@ async def _await_devices(farm: Farm, access: Access, text: str | None) -> dict[D
     give_up = time.monotonic() + CONNECT_SECONDS
     while True:
         present = sorted((device for device in farm.devices.values() if farm.slots(device.key)), key=str)
-        if found := matching(present, text):
+        if found := matching(present, text or os.environ.get("KREG_DEVICE", "")):
             for device in found:
                 logging.getLogger("kreg").info("%s: %d jobs at a time", device, farm.slots(device.key))
             return {device: farm.slots(device.key) for device in found}

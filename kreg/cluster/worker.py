@@ -20,27 +20,22 @@ from kreg.cluster.messages import LEASE_SECONDS, Offer, Order, Reply
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.shared import Shared
-from kreg.runtime.devices import fault, install_advice, is_pocl, list_devices
+from kreg.runtime.devices import fault, install_advice, named_devices, with_pace
 from kreg.runtime.turns import Turns
 
 _LARGE = 1 << 20  # a workload of this size holds a file descriptor
 _MOST_LARGE = 200
 
 
-def matching(devices: Sequence[Device], text: str | None) -> list[Device]:
-    """The devices that --device, or else KREG_DEVICE, names. A platform's name goes before a processor's."""
-    wanted = (text or os.environ.get("KREG_DEVICE", "")).lower()
-    by_platform = [device for device in devices if wanted in f"{device.platform}{' pocl' * is_pocl(device)}".lower()]
-    return by_platform or [device for device in devices if wanted in str(device).lower() or wanted == device.kind]
-
-
-def working_devices(text: str | None = None) -> list[Device]:
-    present = [device for device in list_devices() if "oclgrind" not in device.platform.lower()]
-    if present and not matching(present, text):
-        raise KregError(f'no device matches "{text or os.environ["KREG_DEVICE"]}"; there are: {listed(present)}')
-    if devices := [device for device in matching(present, text) if not fault(device)]:
-        return devices
-    raise KregError(f"this machine has no working OpenCL device. {install_advice()}")
+def working_devices(texts: Sequence[str | None] = ()) -> list[Device]:
+    """Those that each --device names, on this machine or at an address."""
+    named = dict.fromkeys(device for text in texts or [None] for device in named_devices(text))
+    devices = [with_pace(device) for device in named if "oclgrind" not in device.platform.lower() and not fault(device)]
+    if not devices:
+        raise KregError(f"there is no working OpenCL device. {install_advice()}")
+    if len({device.key for device in devices}) < len(devices):
+        raise KregError(f"a worker offers one device of each model; start one for each of: {listed(devices)}")
+    return devices
 
 
 def listed(devices: Sequence[Device]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from kreg.core.digest import digest
@@ -65,6 +65,8 @@ class Device:
 
     address: str = ""  # "ssh://..." or "adb://..." for a device on another machine
     stand_in: "Device | None" = None  # under --target: the real device that runs this one's kernels
+    # On a very slow device, the most multiply-adds that a generated test case should have; 0 elsewhere.
+    most_work: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         if not self.max_work_items:

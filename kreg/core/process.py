@@ -1,6 +1,7 @@
 """A child Python process that runs functions on request. Drivers and frameworks may crash or hang in it."""
 
 import contextlib
+import math
 import mmap
 import os
 import pickle
@@ -49,7 +50,7 @@ class TimedOut(KregError):
     """The child overran a deadline and was killed."""
 
 
-def _unnamed_file() -> IO[bytes]:
+def unnamed_file() -> IO[bytes]:
     # Memory where the system offers it, so that a full disk does not stop a worker.
     return os.fdopen(os.memfd_create("kreg"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
@@ -64,18 +65,16 @@ class _Clock:
         os.ftruncate(descriptor, self._LAYOUT.size)
         self._memory = mmap.mmap(descriptor, self._LAYOUT.size)
 
-    def start(self, seconds: float = -1.0, what: str = "the call") -> None:
-        """Without `seconds`, the call's own limit applies."""
-        self._memory[:] = self._LAYOUT.pack(time.monotonic(), seconds, what.encode())
+    def start(self, seconds: float, what: str, spent: float = 0.0) -> None:
+        self._memory[:] = self._LAYOUT.pack(time.monotonic() - spent, seconds, what.encode())
 
-    def overrun(self, limit: float | None) -> str | None:
-        state = self._memory[:]
-        since, seconds, what = self._LAYOUT.unpack(state)
-        allowed = limit if seconds < 0 else seconds
+    def read(self) -> tuple[float, str, float]:
+        """The seconds allowed, what for, and how many are spent."""
         # Reading twice rules out a state that was half written.
-        if allowed is None or time.monotonic() < since + allowed or state != self._memory[:]:
-            return None
-        return f"{what.rstrip(bytes(1)).decode(errors='replace')} did not finish within {allowed:g} s"
+        while (state := self._memory[:]) != self._memory[:]:
+            pass
+        since, seconds, what = self._LAYOUT.unpack(state)
+        return seconds, what.rstrip(bytes(1)).decode(errors="replace"), time.monotonic() - since
 
 
 class Child:
@@ -83,10 +82,10 @@ class Child:
 
     def __init__(self, env: Mapping[str, str] | None = None, wrapper: Sequence[str] = ()) -> None:
         self._connection, theirs = Pipe()
-        self._log = _unnamed_file()
+        self._log = unnamed_file()
         self._log_read = 0
         path = [entry for entry in sys.path if entry] + [str(Path(__file__).resolve().parents[2])]
-        with theirs, _unnamed_file() as clock:
+        with theirs, unnamed_file() as clock:
             self._clock = _Clock(clock.fileno())
             self._process = subprocess.Popen(
                 [*wrapper, sys.executable, "-c", _BOOT.format(path=path, pipe=theirs.fileno(), clock=clock.fileno())],
@@ -110,12 +109,13 @@ class Child:
     def call(self, function: Callable[..., T], *args: Any, limit: float | None = None) -> T:
         """Runs a module-level function in the child. `limit` bounds it wherever no `deadline` block does."""
         try:
-            self._clock.start()
+            self._clock.start(math.inf if limit is None else limit, "the call")
             self._connection.send((function, args))
             while not self._connection.poll(_LOOK_SECONDS):
-                if overrun := self._clock.overrun(limit):
+                seconds, what, spent = self._clock.read()
+                if spent > seconds:
                     self.kill()
-                    raise TimedOut(overrun)
+                    raise TimedOut(f"{what} did not finish within {seconds:g} s")
             kind, value = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._death() from None
@@ -154,12 +154,27 @@ class Child:
 def deadline(seconds: float, what: str) -> Iterator[None]:
     """In a child, has the parent kill it if the block takes longer. Does nothing in other processes."""
     if clock := _Clock.in_child:
+        outer = clock.read()[:2]
         clock.start(seconds, what)
     try:
         yield
     finally:
         if clock:
-            clock.start()
+            clock.start(*outer)
+
+
+@contextlib.contextmanager
+def clock_handed_over() -> Iterator[tuple[float | None, str]]:
+    """Stops a child's clock while another machine works. Gives the limit for it to keep, and what that is on."""
+    clock = _Clock.in_child
+    seconds, what, spent = clock.read() if clock else (math.inf, "", 0.0)
+    if clock:
+        clock.start(math.inf, what)
+    try:
+        yield seconds if seconds < math.inf else None, what
+    finally:
+        if clock:
+            clock.start(seconds, what, spent)
 
 
 def _exit_with_parent() -> None:

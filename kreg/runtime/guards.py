@@ -1,8 +1,5 @@
 """Device buffers with a guard zone on each side, and poison for the memory that a kernel must not rely on."""
 
-import contextlib
-import ctypes
-import mmap
 from typing import Any
 
 import numpy as np
@@ -12,13 +9,11 @@ from kreg.core.dtypes import dtype_named, numpy_dtype
 from kreg.core.errors import KregError, UnusablePlan
 from kreg.core.expr import round_up
 from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
-from kreg.runtime.drivers import cl
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session, as_bytes
 
 GUARD_BYTES = 16384  # at least; also a multiple of every device's sub-buffer alignment
 _OFF_HOST_GUARD_BYTES = 1 << 18  # where there is no fence to stop a write that lands farther away
-_FENCE_BYTES = 1 << 28
 _SMALL = 1 << 20  # up to this many bytes, a buffer travels together with its guards
 _STAIN_SECONDS = 60.0
 _STEP = 1 << 22  # bytes compared at a time
@@ -35,19 +30,6 @@ __kernel void stain(__global uint *sink, uint word, int at) {
 """
 
 
-def _fenced(nbytes: int) -> Array | None:
-    """Host memory between two wide ranges that cannot be touched, so that a far read or write always crashes."""
-    with contextlib.suppress(OSError, AttributeError):
-        region = mmap.mmap(-1, nbytes + 2 * _FENCE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        memory = np.frombuffer(region, np.uint8)
-        protect = ctypes.CDLL(None).mprotect
-        protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-        starts = (memory.ctypes.data, memory.ctypes.data + _FENCE_BYTES + nbytes)
-        if not any(protect(start, _FENCE_BYTES, 0) for start in starts):
-            return memory[_FENCE_BYTES:-_FENCE_BYTES]
-    return None
-
-
 class GuardedBuffer:
     """`inner` is what the kernel gets."""
 
@@ -55,6 +37,7 @@ class GuardedBuffer:
         self.session, self.spec = session, spec
         self._outer, self._front, self._end = outer, front, front + spec.nbytes
         self.inner = session.region(outer, front, spec.nbytes) if front else outer
+        self._total = spec.nbytes if spec.image else outer.size
         self._word = 0  # the guards' poison
         self._content: Array | None = None  # a run that changes it fails, so it need not be sent twice
         self._seen: Array | None = None  # the whole of a small buffer, as last fetched
@@ -106,7 +89,7 @@ class GuardedBuffer:
     def stray_writes(self) -> Array:
         """The element indices outside the buffer that no longer hold the poison."""
         changed = []
-        for start, stop in ((0, self._front), (self._end // 4 * 4, self._outer.size)):
+        for start, stop in ((0, self._front), (self._end // 4 * 4, self._total)):
             zone = self._range(start, stop)
             if (zone.view(np.uint32) != self._word).any():
                 poison = np.full(zone.size // 4, self._word, np.uint32).view(np.uint8)
@@ -119,10 +102,6 @@ class GuardedBuffer:
 class PoisonedImage(GuardedBuffer):
     """An image has no guard zones, since it cannot be a part of a larger one."""
 
-    def __init__(self, session: Session, spec: Buffer) -> None:
-        self.session, self.spec, self.inner = session, spec, session.allocate_for(spec)
-        self._front, self._end = 0, spec.nbytes
-
     def load(self, half_word: int, content: Array | None = None) -> None:
         self._word = half_word * 0x10001
         poison = np.full(self._end // 4, self._word, np.uint32) if content is None else content
@@ -130,9 +109,6 @@ class PoisonedImage(GuardedBuffer):
 
     def fetch(self) -> None:
         self._seen = self.session.download(self.inner, "uint8", (self._end,))
-
-    def stray_writes(self) -> Array:
-        return np.zeros(0, int)
 
 
 def _equal(a: Array, b: Array) -> bool:
@@ -151,13 +127,19 @@ class Guards:
         self._kept: dict[tuple[int, int], Any] = {}  # by position in the plan, and size
         self._stain: Executable | None = None
 
+    @staticmethod
+    def of(session: Session) -> "Guards":
+        from kreg.runtime.remote.guards import AgentGuards, AgentSession
+
+        return AgentGuards(session) if isinstance(session, AgentSession) else Guards(session)
+
     def surround(self, plan: Plan) -> dict[str, GuardedBuffer]:
         keys = {b.name: (index, self._total(b)) for index, b in enumerate(plan.buffers) if not b.image}
         self._kept = {key: outer for key, outer in self._kept.items() if key in keys.values() or key[1] <= _SMALL}
         # PoCL makes no image over a sub-buffer, so a buffer under a 1-D image has a guard at its end only.
         viewed = {launch.args[at] for launch in plan.launches for at in launch.as_images}
         return {
-            spec.name: PoisonedImage(self.session, spec)
+            spec.name: self._wrap(spec, self.session.allocate_for(spec), 0)
             if spec.image
             else self._guarded(spec, keys[spec.name], 0 if spec.name in viewed else self._guard)
             for spec in plan.buffers
@@ -166,7 +148,10 @@ class Guards:
     def _guarded(self, spec: Buffer, key: tuple[int, int], front: int) -> GuardedBuffer:
         if key not in self._kept:
             self._kept[key] = self._allocate(spec, key[1])
-        return GuardedBuffer(self.session, spec, self._kept[key], front)
+        return self._wrap(spec, self._kept[key], front)
+
+    def _wrap(self, spec: Buffer, outer: Any, front: int) -> GuardedBuffer:
+        return (PoisonedImage if spec.image else GuardedBuffer)(self.session, spec, outer, front)
 
     def release(self) -> None:
         self._kept = {}
@@ -181,10 +166,7 @@ class Guards:
             raise KregError(
                 f"{spec.name} needs {spec.nbytes:,} bytes and guards; {device} allows {device.max_buffer:,}"
             )
-        memory = _fenced(total) if self._on_host else None
-        if memory is None:
-            return self.session.allocate(total)
-        return cl.Buffer(self.session.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
+        return self.session.allocate(total, fenced=self._on_host)
 
     def stain_local_memory(self, half_word: int) -> None:
         """Leaves poison where the next kernel's local arrays, and on a CPU its private ones, are likely to lie."""

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from cachetools import LRUCache
@@ -19,6 +19,7 @@ from kreg.core.plan import CHANNEL_TYPES, Buffer, Image, Plan, Program, Scalar
 from kreg.core.problem import Shape
 from kreg.core.process import deadline
 from kreg.runtime.drivers import cl, describe, handles
+from kreg.runtime.fence import fenced_memory
 from kreg.runtime.launches import launch_with_event, prepare_launch, work_group_limit
 from kreg.runtime.timing import Stopwatch
 from kreg.store.blobs import BlobCache
@@ -38,12 +39,13 @@ class Built:
 class Session:
     """Its memory and kernels are pyopencl's objects, unless the device is on another machine."""
 
+    slowest_launch: ClassVar[float] = 0.0  # seconds, in this process's latest `run`
+
     def __init__(self, queue: Any, device: Device | None = None) -> None:
         # Intel's runtime invalidates a context whose last handle is dropped, even while a queue uses it.
         self.queue, self.context = queue, queue and queue.context
         self.device = device or describe(queue.device)
         self.compiled = 0  # programs built from source so far
-        self.slowest_launch = 0.0  # seconds, among those that `run` has waited for
         # PoCL finishes compiling a kernel at its first launch.
         self.compiles_lazily = self.device.hardware.platform == "Portable Computing Language"
         self._hold: _Hold | None = None
@@ -52,10 +54,23 @@ class Session:
 
     @staticmethod
     def open(device: Device) -> "Session":
+        if device.hardware.address:
+            from kreg.runtime.remote.session import AgentSession
+
+            return AgentSession(device)
         if device.hardware not in handles():
             raise KregError(f"the device {device.hardware} is no longer there")
         context = cl.Context([handles()[device.hardware]])
         return Session(cl.CommandQueue(context), device)
+
+    @staticmethod
+    def latest_slowest_launch() -> float:
+        return Session.slowest_launch
+
+    @property
+    def alive(self) -> bool:
+        """False once the link to another machine is lost. Open a new session then."""
+        return True
 
     def build(self, plan: Plan) -> list[Built]:
         """The plan's programs: from memory, from the binary cache, or from source."""
@@ -74,7 +89,10 @@ class Session:
         """Call after the first launch, when the binary is complete."""
         if not built.saved:
             built.saved = True
-            self._binaries.put(built.key, _binary(built.handle))
+            self._store(built)
+
+    def _store(self, built: Built) -> None:
+        self._binaries.put(built.key, _binary(built.handle))
 
     def _obtain(self, key: str, program: Program) -> Built:
         if binary := self._binaries.get(key):
@@ -143,6 +161,7 @@ class Session:
 
     def run(self, calls: Sequence[Call], seconds: float) -> None:
         """Launches each in turn, and gives it `seconds`."""
+        Session.slowest_launch = 0.0
         for kernel, items, local in calls:
             event = launch_with_event(self.queue, kernel, items, local)
             if self.compiles_lazily:
@@ -152,12 +171,13 @@ class Session:
             began = time.perf_counter()
             with deadline(seconds, f"the kernel {kernel.function_name}"):
                 event.wait()
-            self.slowest_launch = max(self.slowest_launch, time.perf_counter() - began)
+            Session.slowest_launch = max(Session.slowest_launch, time.perf_counter() - began)
 
-    def allocate(self, nbytes: int) -> Any:
+    def allocate(self, nbytes: int, fenced: bool = False) -> Any:
+        """A `fenced` buffer is host memory with nothing else near it, so that a far read or write crashes."""
         if nbytes > (limit := self.device.hardware.max_buffer):
             raise KregError(f"a buffer of {nbytes:,} bytes is needed, and {self.device.hardware} allows {limit:,}")
-        return self._buffer(max(nbytes, 4))
+        return self._buffer(max(nbytes, 4), fenced)
 
     def allocate_for(self, spec: Buffer | Image) -> Any:
         """A buffer, or a 2-D image where `spec` is one."""
@@ -168,7 +188,9 @@ class Session:
         """A 1-D image that shares the buffer's memory."""
         return self._image(spec.dtype, (max(spec.size // LANES, 1),), buffer)
 
-    def _buffer(self, nbytes: int) -> Any:
+    def _buffer(self, nbytes: int, fenced: bool) -> Any:
+        if fenced and (memory := fenced_memory(nbytes)) is not None:
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
 
     def _image(self, dtype: str, extent: tuple[int, ...], buffer: Any = None) -> Any:
@@ -212,9 +234,12 @@ class Session:
     def stopwatch(self, enqueue: Callable[[], object]) -> Stopwatch:
         """For work on this queue. A CPU device has no queue to line calls up in without taking a core from them."""
         if self.device.hardware.kind != "gpu":
-            return Stopwatch(enqueue, self.finish)
+            return self._stopwatch(enqueue)
         self._hold = self._hold or _Hold(self)
-        return Stopwatch(enqueue, self.finish, self._hold)
+        return self._stopwatch(enqueue, self._hold)
+
+    def _stopwatch(self, enqueue: Callable[[], object], hold: Callable[[float], object] | None = None) -> Stopwatch:
+        return Stopwatch(enqueue, self.finish, hold)
 
 
 class _Hold:
@@ -229,7 +254,7 @@ class _Hold:
         self._kernel = session.kernel(built, "hold", [self._buffer, Scalar("int32", 0)])
         self._launch = session.launcher(self._kernel, (1,), (1,))
         self._per_second = float(self._CALIBRATION)
-        watch = Stopwatch(lambda: self(1.0), session.finish)
+        watch = session._stopwatch(lambda: self(1.0))
         self._per_second = self._CALIBRATION / (min(watch.sample(), watch.sample()) * 1e-6)
 
     def __call__(self, seconds: float) -> None:

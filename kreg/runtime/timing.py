@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 BATCH_SECONDS = 0.002
 _MAX_BATCH = 256
@@ -24,6 +25,13 @@ class Timing:
         median = statistics.median(samples)
         low, _, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else (median,) * 3
         return Timing(median, (high - low) / median if median else 0.0)
+
+
+class Span(NamedTuple):
+    """The seconds from the start of a batch until it was queued, and until it had run."""
+
+    queueing: float
+    total: float
 
 
 class Stopwatch:
@@ -51,28 +59,42 @@ class Stopwatch:
 
     def sample(self) -> float:
         """Microseconds a call, over one batch."""
-        if not self._head_start:
-            return self._seconds(self.batch) * 1e6 / self.batch
-        # A busy host wakes late from every wait. Only the shortest hold counts, so that this cannot flatter the calls.
-        before, total, after = self._seconds(0), self._seconds(self.batch), self._seconds(0)
-        self._held = min(self._held, before, after)
-        return max(total - self._held, 0.0) * 1e6 / self.batch
+        return self.samples(1)[0]
 
-    def _seconds(self, calls: int) -> float:
-        start = time.perf_counter()
+    def samples(self, count: int) -> list[float]:
+        if not self._head_start:
+            spans = self._spans([self.batch] * count)
+            self._queueing = spans[-1].queueing if spans else self._queueing
+            return [span.total * 1e6 / self.batch for span in spans]
+        # A busy host wakes late from every wait. Only the shortest hold counts, so that this cannot flatter the calls.
+        totals, taken = [span.total for span in self._spans([0, self.batch, 0] * count)], []
+        for before, total, after in zip(totals[::3], totals[1::3], totals[2::3], strict=True):
+            self._held = min(self._held, before, after)
+            taken.append(max(total - self._held, 0.0) * 1e6 / self.batch)
+        return taken
+
+    def _spans(self, batches: Sequence[int]) -> list[Span]:
+        """Runs batches of so many calls, one after another."""
+        spans = []
+        for calls in batches:
+            start = time.perf_counter()
+            self._start_hold()
+            for _ in range(calls):
+                self._enqueue()
+            queueing = time.perf_counter() - start
+            self._finish()
+            spans.append(Span(queueing, time.perf_counter() - start))
+        return spans
+
+    def _start_hold(self) -> None:
         if self._hold and self._head_start:
             self._hold(self._head_start)
-        for _ in range(calls):
-            self._enqueue()
-        self._queueing = time.perf_counter() - start
-        self._finish()
-        return time.perf_counter() - start
 
 
 def measure(watch: Stopwatch, best_us: float | None = None, samples: int = 5) -> Timing:
     taken = [watch.sample()]
     if best_us is None or min(watch.first, taken[0]) < best_us * _GIVE_UP:
-        taken += [watch.sample() for _ in range(samples - 1 if taken[0] < 2e5 else 1)]
+        taken += watch.samples(samples - 1 if taken[0] < 2e5 else 1)
     return Timing.of(taken if len(taken) > 1 else [min(watch.first, taken[0])])
 
 

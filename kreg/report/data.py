@@ -59,7 +59,7 @@ def gather(
         "texts": {name: _interned(values) for name, values in texts.items()},
         "numbers": numbers,
         "errorMaps": {record.id: asdict(record.error_map) for record in records if record.error_map},
-        "counters": {record.id: counters for record in records if (counters := getattr(record, "counters", None))},
+        "counters": {record.id: record.counters for record in records if record.counters},
         "chunkSize": PLANS_IN_A_CHUNK,
     }
     keys = list(plans)

@@ -245,6 +245,16 @@ def test_a_profile_says_what_is_slowest_and_how_far_from_the_roof(open_report, a
     assert "measured on 2027-01-15 08:00" in page.inner_text("#roofline")
 
 
+def test_counters_are_columns_of_the_profile_and_facts_of_a_result(open_report, add_run):
+    counted = Record("bench", "Op", "k", "a", "pass", us=7.0, counters={"cycles": 1_234_567.0, HOSTILE: 2.0})
+    add_run([counted, Record("bench", "Op", "k", "b", "pass", us=3.0)], "bench")
+    page = open_report()
+    assert page.locator("#layers th").all_inner_texts()[7:9] == ["cycles", HOSTILE]
+    assert column(page, "layers", 8) == ["1.23M", ""]
+    page.click("#layers tbody tr")
+    assert "cycles\n1,234,567" in page.inner_text("#detail dl")
+
+
 def test_named_runs_are_compared_as_by_the_command(kreg, open_report, add_run, tmp_path):
     def bench(name, *results):
         cases = zip("abcde", results, strict=True)

@@ -1,6 +1,5 @@
 """Holds a tuning candidate to edge cases, since other problems will borrow it."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from kreg.core.problem import Config, Problem
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
+from kreg.runtime.remote.link import LinkLost
 
 
 def is_users(kernel: Kernel) -> bool:
@@ -53,14 +53,17 @@ class EdgeCheck:
     def run(self, problem: Problem, plan: Plan, has_time: Callable[[], bool] = lambda: True) -> EdgeVerdict:
         """The plan's own binaries come first, as they need no build. A user's kernel then gets all of its cases."""
         verdict = EdgeVerdict()
-        # A KregError is the entry's own fault, which `kreg test` reports.
-        with contextlib.suppress(KregError):
+        try:
             if self.kernel.kind == "raw" or (self.kernel.kind != "python" and takes_sizes(plan)):
                 cases = self._cases(problem, "winner")
                 same = [case for case in cases if binaries_of(self._plan(case)) == binaries_of(plan)]
                 verdict = replace(self._check(same, lambda: True), cleared=())
             if is_users(self.kernel) and not verdict.failure and has_time():
                 verdict = self._check(self._cases(problem, "default"), has_time)
+        except LinkLost:
+            raise
+        except KregError:
+            pass  # the entry's own fault, which `kreg test` reports
         return verdict
 
     def _cases(self, problem: Problem, level: str) -> list[Case]:

@@ -26,7 +26,7 @@ from kreg.graph.planner import Options
 from kreg.records.recorder import versions
 from kreg.records.replay import Replayed, Replayer
 from kreg.records.tensors import TensorFolder
-from kreg.runtime.devices import list_devices, pick_device
+from kreg.runtime.devices import find_again, pick_device
 from kreg.store.pack import Pack
 from kreg.store.records import Record, Records, Run
 
@@ -131,10 +131,10 @@ def _as_it_was(run: Run, overrides: dict[str, Any], current: bool) -> CommonOpti
 def _device(run: Run, text: str | None) -> Device:
     if text:
         device = pick_device(text)
-    elif not (same := [device for device in list_devices() if device.key == run.device.key]):
+    elif not (same := find_again(run.device)):
         raise KregError(f"run {run.id} was made on {run.device}, which is not here; choose another with --device")
     else:
-        device = same[0]
+        device = same
     then = run.versions | {"the driver": run.device.driver}
     for part, now in (versions() | ({} if text else {"the driver": device.driver})).items():
         if then.get(part, now) != now:

@@ -17,6 +17,7 @@ from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.records.references import References
 from kreg.records.winners_file import Entry
+from kreg.runtime.remote.link import LinkLost
 from kreg.store.results import Results, Winner
 from kreg.tune.selection import Choice, Selector
 
@@ -50,6 +51,8 @@ class Adoption:
             for entry in [entry for entry in group if entry.device == str(self.device)] or group:
                 try:
                     trial, imported = self._try(entry, problem)
+                except LinkLost:
+                    raise
                 except KregError as error:
                     trial, imported = Trial("skip", str(error)), False
                 yield Outcome(entry, problem.label, trial, imported)

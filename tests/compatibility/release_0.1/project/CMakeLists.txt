@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.13)
+project(app C)
+add_subdirectory(exported)
+add_executable(app main.c)
+target_link_libraries(app net)

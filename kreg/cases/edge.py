@@ -76,6 +76,9 @@ class Edges:
     ) -> None:
         self.registry, self.kernel, self.seed = registry, kernel, seed
         self.budget = budget_for(registry, kernel, level, device)
+        if device.most_work and not self.budget.most_work and level != "full":  # a very slow device gets small cases
+            large = tuple(size for size in self.budget.large if size <= max(device.most_work // 32, 1 << 16))
+            self.budget = replace(self.budget, most_work=device.most_work, large=large)
         rng = random.Random(seed_of(str(kernel), seed, pinned))
         self.explorer = Explorer(registry, kernel, device, precision, rng, pinned, self.budget.thorough)
 

@@ -67,7 +67,7 @@ def load_libraries() -> None:
 
 def start(device: Device) -> None:
     _Worker.session = Session.open(device)
-    _Worker.guards = Guards(_Worker.session)
+    _Worker.guards = Guards.of(_Worker.session)
 
 
 def build(plan: Plan) -> int:

@@ -96,11 +96,27 @@ class Accessor:
     @property
     def pixel_type(self) -> tuple[str, str]:
         """The suffix of the image functions for this tensor, and the type of a lane in them."""
-        if self.ctype == "half" and self._device.half:
+        if self.ctype == "half" and self._has_half_pixels:
             return "h", "half"
         if DTYPES[self.tensor.dtype].is_float:
             return "f", "float"
         return ("ui", "uint") if self.storage.startswith("u") else ("i", "int")
+
+    @property
+    def _has_half_pixels(self) -> bool:
+        """Rusticl 25 lists cl_khr_fp16, and crashes on its image functions."""
+        return self._device.half and "rusticl" not in self._device.hardware.platform.lower()
+
+    def half_pixel(self, value: str) -> tuple[str, str]:
+        """The suffix and value to write a float16 pixel with. write_imagef may round towards zero, and so saturate."""
+        if self._has_half_pixels:
+            self.helpers.setdefault(_HALF_PRAGMA, _HALF_PRAGMA)
+            return "h", f"convert_half4({value})"
+        body = "ushort4 bits;\nvstore_half4(value, 0, (half *)&bits);\nreturn vload_half4(0, (const half *)&bits);"
+        return (
+            "f",
+            value if self._device.sm else f"{self.helper('float4', 'nearest_half', 'float4 value', body)}({value})",
+        )
 
     def convert_pixel(self, pixel: str) -> str:
         lanes = ", ".join(f"({self.ctype})pixel.s{index}" for index in range(LANES))

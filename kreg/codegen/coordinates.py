@@ -138,7 +138,7 @@ class Access:
         if not self.layout.image_rank:
             return accessor.memory.load(self._place(offset), self.piece, aligned=True)
         sampler = []
-        if self.layout.image_rank == 2:
+        if by_sampler:
             accessor.helpers.setdefault(_SAMPLER, f"__constant sampler_t {_SAMPLER} = {_SAMPLER_FLAGS};")
             sampler = [_SAMPLER]
         suffix, ctype = accessor.pixel_type
@@ -162,17 +162,19 @@ class Access:
     ) -> str:
         accessor, body = self.accessor, "\n".join(lines)
         parameters = ", ".join([accessor.parameter, *(f"int {name}" for name in self.names), *extra])
-        name = f"{verb}_{accessor.ptr}_x{self.width}"
-        if (
-            f"{returns} {name}({parameters}) {{\n{body}\n}}" not in accessor.helpers.get(name, "")
-            and name in accessor.helpers
-        ):
-            name += f"_{digest(returns, parameters, body, length=4)}"
+        # Rusticl 25 loses track of an image that is passed to a function which it does not inline.
+        returns = f"__attribute__((always_inline)) {returns}"
+        name, definition = f"{verb}_{accessor.ptr}_{self.ctype}", f"({parameters}) {{\n{body}\n}}"
+        if not accessor.helpers.get(name, definition).endswith(definition):
+            name += f"_{digest(definition, length=4)}"
         accessor.helper(returns, name, parameters, body)
         return f"{name}({', '.join([accessor.ptr, *coordinates, *extra.values()])})"
 
 
 def write_pixel(accessor: "Accessor", place: str, value: str) -> str:
     suffix, ctype = accessor.pixel_type
-    value = value if ctype == accessor.ctype else f"convert_{ctype}4({value})"
+    if accessor.tensor.dtype == "float16":
+        suffix, value = accessor.half_pixel(value)
+    elif ctype != accessor.ctype:
+        value = f"convert_{ctype}4({value})"
     return f"write_image{suffix}({accessor.ptr}, {place}, {value})"

@@ -149,6 +149,8 @@ class Registry:
         scope = self.scope(problem, device)
         if scope["dtype"] not in kernel.dtypes:
             return f"it does not take {scope['dtype']}"
+        if not device.int64 and any(tensor.dtype == "int64" for tensor in problem.tensors.values()):
+            return "the device has no 64-bit integers"
         if misfit := kernel.arithmetic_misfit(problem.precision, device):
             return misfit
         for attr, usual in op.assumed.items():

@@ -10,7 +10,7 @@ stages = [plan.scratch(f"stage{side}", max(2 * rows * length, 1)) for side in ra
 ${kernel("roots", turns, items=[length], local=[WG], once=True)} {
     const int i = get_global_id(0);
     if (i >= ${length}) return;
-    const int quarter = 4L * i / ${length}, rest = 4L * i % ${length}, folded = min(rest, ${length} - rest);
+    const int quarter = 4u * i / ${length}, rest = 4u * i % ${length}, folded = min(rest, ${length} - rest);
     const float angle = folded / ${2 * length}.0f;
     float2 root = (float2)(cospi(angle), sinpi(angle));
     if (2 * rest == ${length}) root = M_SQRT1_2_F;

@@ -5,12 +5,13 @@ from functools import partial, reduce
 
 import numpy as np
 
+from kreg.core.case import Array
 from kreg.core.dtypes import FLOATS
-from kreg.core.errors import KregError, Unsupported
+from kreg.core.errors import Unsupported
 from kreg.frameworks.onnx_builder import Builder, Value
 from kreg.frameworks.onnx_model import type_name
 
-from .axes import along, axis_of, taken
+from .axes import along
 
 
 def chain(g: Builder, *inputs: Value, op: str) -> Value:
@@ -32,11 +33,37 @@ def remainder(g: Builder, a: Value, b: Value, *, fmod: int) -> Value:
 def power(g: Builder, x: Value, exponent: Value) -> Value:
     if exponent.const and exponent.size == 1 and exponent.rank <= x.rank and exponent.array.item() == 2:
         return g.Square(x)
-    if x.dtype not in FLOATS and exponent.dtype in FLOATS:
-        raise Unsupported("an integer to a float power needs float64")
-    if x.dtype in FLOATS and x.dtype != exponent.dtype:
+    if x.dtype not in FLOATS:
+        return _whole_power(g, x, exponent.array)
+    if x.dtype != exponent.dtype:
         return g.Pow(x.astype("float32"), exponent.astype("float32")).astype(x.dtype)
-    return g.Pow(x, exponent.astype(x.dtype))
+    return g.Pow(x, exponent)
+
+
+def _whole_power(g: Builder, x: Value, exponents: Array) -> Value:
+    """By squaring, which is exact."""
+    if (exponents < 0).any() or (exponents % 1).any():
+        raise Unsupported("an integer to a negative or fractional power needs float64")
+    bits, result = exponents.astype(np.int64), None
+    for bit in range(max(int(bits.max(initial=0)).bit_length(), 1)):
+        factor = g.SelectV2(g.constant(bits >> bit & 1, "bool"), x, 1)
+        result, x = result * factor if result else factor, x * x
+    assert result
+    return result
+
+
+def shift(g: Builder, x: Value, bits: Value, *, direction: str) -> Value:
+    """A shift that is negative, or of the type's width or more, moves every bit out."""
+    wide, width = ("int64", 64) if x.dtype in ("int64", "uint32") else ("int32", 32)
+    words, bits = x.astype(wide), bits.astype(wide)
+    inside = g.LogicalAnd(g.GreaterEqual(bits, 0), g.Less(bits, width))
+    if direction == "LEFT":
+        return g.SelectV2(inside, g.LeftShift(words, bits), 0).astype(x.dtype)
+    return g.RightShift(words, g.SelectV2(inside, bits, width - 1)).astype(x.dtype)
+
+
+def bit_cast(g: Builder, x: Value, *, to: int) -> Value:
+    return g.Bitcast(x.stored, type=type_name(to)).transpose(x.perm)
 
 
 def is_infinite(g: Builder, x: Value, *, detect_negative: int, detect_positive: int) -> Value:
@@ -109,52 +136,3 @@ def dropout(
     if training and training.array.item() and (rate is None or rate.array.item()):
         raise Unsupported("in training mode it is random")
     return [x, g.constant(np.ones(x.shape), "bool" if opset >= 10 else x.dtype)] if outputs > 1 else [x]
-
-
-def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
-    """A scale or zero point, as float32 that broadcasts against x."""
-    parameter = parameter.astype("float32")
-    if parameter.size == 1:
-        return parameter.reshape(())
-    axis = axis_of(axis, x.rank)
-    if block_size:
-        return taken(g, parameter, axis, np.arange(x.shape[axis]) // block_size)
-    if parameter.shape != (x.shape[axis],):
-        raise KregError(f"its scale and zero point need one value, or {x.shape[axis]}, not {parameter.shape}")
-    return parameter.reshape(along(axis, x.rank))
-
-
-def dequantize(
-    g: Builder,
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-) -> Value:
-    steps = x.astype("float32")
-    if zero:
-        steps = steps - _spread(g, zero, x, axis, block_size)
-    real = steps * _spread(g, scale, x, axis, block_size)
-    return real.astype(type_name(output_dtype) if output_dtype else scale.dtype)
-
-
-def quantize(
-    g: Builder,
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-) -> Value:
-    dtype = zero.dtype if zero else type_name(output_dtype) if output_dtype else "uint8"
-    if dtype not in ("int8", "uint8", "int16", "uint16") or scale.dtype != "float32":
-        raise Unsupported(f"only float32 scales and 8- or 16-bit integers are supported, not {scale.dtype} and {dtype}")
-    steps = g.Round(x.astype("float32") / _spread(g, scale, x, axis, block_size))
-    if zero:
-        steps = steps + _spread(g, zero, x, axis, block_size)
-    return g.Minimum(g.Maximum(steps, np.iinfo(dtype).min), np.iinfo(dtype).max).astype(dtype)

@@ -130,7 +130,7 @@ def tile(g: Builder, x: Value, repeats: Value) -> Value:
     return g.Tile(x.stored, x.in_stored_order(ints(repeats))).transpose(x.perm)
 
 
-def _from_start(g: Builder, indices: Value, extents: int | Array) -> Value:
+def from_start(g: Builder, indices: Value, extents: int | Array) -> Value:
     """ONNX counts negative indices from the end."""
     return g.SelectV2(g.Less(indices, 0), indices + extents, indices)
 
@@ -140,7 +140,7 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     extent = x.shape[axis]
     if indices.const and ((indices.array < -extent) | (indices.array >= extent)).any():
         raise KregError(f"an index is outside an axis of {extent}")
-    return g.GatherV2(x, _from_start(g, indices, extent), axis)
+    return g.GatherV2(x, from_start(g, indices, extent), axis)
 
 
 def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
@@ -148,14 +148,14 @@ def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int) -> Value
     strides = [x.tensor.strides[stored] for stored in x.perm]
     grids = np.indices(indices.shape, sparse=True)
     others = sum(grid * strides[each] for each, grid in enumerate(grids) if each != axis)
-    return g.GatherV2(x.stored.reshape([x.size]), _from_start(g, indices, x.shape[axis]) * strides[axis] + others, 0)
+    return g.GatherV2(x.stored.reshape([x.size]), from_start(g, indices, x.shape[axis]) * strides[axis] + others, 0)
 
 
 def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     end = batch_dims + indices.shape[-1]
     extents = x.shape[batch_dims:end]
     strides = [math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
-    rows = g.Sum(_from_start(g, indices, np.array(extents)) * strides, [-1])
+    rows = g.Sum(from_start(g, indices, np.array(extents)) * strides, [-1])
     table = x.reshape((*x.shape[:batch_dims], math.prod(extents), *x.shape[end:]))
     return g.GatherV2(table, rows, batch_dims, batch_dims=batch_dims)
 
@@ -163,7 +163,7 @@ def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> V
 def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: int, opset: int) -> Value:
     extent, indices = int(depth.array.item()), indices.astype("int64")
     off, on = (sliced(g, values, [range(at, at + 1)]).reshape(()) for at in (0, 1))
-    return g.OneHot(_from_start(g, indices, extent) if opset >= 11 else indices, on, off, extent, axis=axis)
+    return g.OneHot(from_start(g, indices, extent) if opset >= 11 else indices, on, off, extent, axis=axis)
 
 
 def triangle(g: Builder, x: Value, k: Value | None = None, *, upper: int) -> Value:

@@ -6,6 +6,8 @@ from kreg.core.dtypes import FLOATS
 from kreg.core.errors import Unsupported
 from kreg.frameworks.onnx_builder import Builder, Value
 
+from .stored import dequantized_pair
+
 
 def _as_stored(x: Value) -> tuple[Value, bool]:
     """A stack of matrices, or their transposes if those need no copy."""
@@ -20,6 +22,8 @@ def matmul(g: Builder, a: Value, b: Value) -> Value:
     if a.rank == 1:
         y = matmul(g, a.reshape((1, a.size)), b)
         return y.reshape((*y.shape[:-2], y.shape[-1]))
+    if b.rank == 2 and (stored := dequantized_pair(a, b, 1)):
+        return stored.product(g, "IntegerMatMul", stored.x, stored.w)
     (left, flip_a), (right, flip_b) = _as_stored(a), _as_stored(b)
     if a.rank == b.rank == 2 and a.dtype in FLOATS:
         return g.MatMul(left, right, transpose_a=flip_a, transpose_b=flip_b)
@@ -36,13 +40,6 @@ def gemm(
     if c is None or beta == 0:
         return y
     return y + (c if beta == 1 else c * beta)
-
-
-def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    a, b = a.astype("int32"), b.astype("int32")
-    if a_zero:
-        a = a - (a_zero.reshape((-1, 1)) if a_zero.rank == 1 < a.rank else a_zero).astype("int32")
-    return matmul(g, a, b - b_zero.astype("int32") if b_zero else b)
 
 
 def einsum(g: Builder, *inputs: Value, equation: str) -> Value:

@@ -175,9 +175,11 @@ def group_norm(
 
 
 def batch_norm(
-    g: Builder, x: Value, *vectors: Value, epsilon: float, momentum: float, training_mode: int = 0
+    g: Builder, x: Value, *vectors: Value, epsilon: float, momentum: float, training_mode: int = 0, spatial: int = 1
 ) -> list[Value]:
     scale, bias, mean, variance = (vector.astype("float32") for vector in vectors)
+    if not spatial:
+        return [((x.astype("float32") - mean) * g.Rsqrt(variance + epsilon) * scale + bias).astype(x.dtype)]
     running = []
     if training_mode:
         new = [moment.reshape([-1]) for moment in _moments(g, x, [0, *range(2, x.rank)])]

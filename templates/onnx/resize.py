@@ -22,9 +22,9 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 _TF_MODES = [(False, False), (False, True), (True, False)]  # align_corners and half_pixel_centers
 
 
-def _places(size: int, out: int, scale: float, mode: str, region: Sequence[float]) -> Array:
-    """Where each output falls on the input."""
-    index = np.arange(out, dtype=np.float64)
+def _places(size: int, index: Array, scale: float, mode: str, region: Sequence[float]) -> Array:
+    """Where each output falls on the input, worked out in the type of `index`."""
+    out = len(index)
     if mode in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"):
         offset = size / 2 * (1 - out / (scale * size)) if mode == "half_pixel_symmetric" else 0
         return index if mode == "pytorch_half_pixel" and out == 1 else offset + (index + 0.5) / scale - 0.5
@@ -82,7 +82,7 @@ def _targets(
 ) -> tuple[Sequence[int], Sequence[float]]:
     """Each axis's new extent and its scale."""
     if not wanted:
-        return [int(size * scale) for size, scale in zip(sizes, scales, strict=True)], scales
+        return [int(size * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)], scales
     scales = [out / size for out, size in zip(wanted, sizes, strict=True)]
     if policy == "stretch":
         return wanted, scales
@@ -115,17 +115,18 @@ def resize(
         raise KregError(f"it cannot resize to {list(outs)} in the mode {mode}")
     if mode != "nearest" and x.dtype not in FLOATS:
         raise Unsupported(f"the mode {mode} is not supported for {x.dtype}")
-    if opset < 11 and mode == "nearest" and min(scales) < 1:
-        raise Unsupported("before opset 11 it does not say which neighbour a smaller image takes")
     regions: list[list[float]] = [[0, 1]] * len(named)
     if roi and crops:
         regions = roi.array.astype(np.float64).reshape(2, -1).T.tolist()
-    places, stretches = {}, {}
+    places, stretches, roundings = {}, {}, {}
     for axis, out, scale, region in zip(named, outs, scales, regions, strict=True):
         if out != x.shape[axis] or scale != 1 or region != [0, 1]:
-            places[axis] = _places(x.shape[axis], out, scale, coordinate_transformation_mode, region)
+            # Which neighbour is nearest can hang on a rounding, and ONNX Runtime's are float32's.
+            index = np.arange(out, dtype=np.float32 if mode == "nearest" else np.float64)
+            places[axis] = _places(x.shape[axis], index, scale, coordinate_transformation_mode, region)
+            roundings[axis] = _ROUNDINGS["ceil" if opset < 11 and scale < 1 else nearest_mode]
             stretches[axis] = min(scale, 1) if antialias else 1
-    read = {axis: _ROUNDINGS[nearest_mode](place) for axis, place in places.items()} if mode == "nearest" else places
+    read = {axis: roundings[axis](place) for axis, place in places.items()} if mode == "nearest" else places
     plain = mode == "nearest" or (mode == "linear" and set(stretches.values()) == {1})
     y = _as_tensorflow(g, x, read, mode == "nearest") if places and plain else None
     if y is None:

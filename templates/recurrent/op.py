@@ -11,7 +11,7 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError
-from kreg.core.problem import Shape, Tensor
+from kreg.core.problem import Shape
 from kreg.core.sample import Picker, Sample
 
 from ..movement.axes import one_type
@@ -38,7 +38,11 @@ def _describe(cell: str, gates: int, defaults: tuple[str, ...], op: dict[str, An
     sizes = {"T": steps, "B": batch, "D": count, "H": units, "G": gates, "cell": cell, "backward": backward}
     # One template serves all three, so it sees what only the others have as None.
     sizes |= {name: None for name in _OF_SOME_CELLS if name not in op}
-    return sizes | {"y": (steps, batch, count, units), "last_h": state, "functions": chosen(op["activations"], defaults)}
+    return sizes | {
+        "y": (steps, batch, count, units),
+        "last_h": state,
+        "functions": chosen(op["activations"], defaults),
+    }
 
 
 def rnn_shape(**op: Any) -> dict[str, Any]:

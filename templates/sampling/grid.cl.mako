@@ -15,7 +15,7 @@ static inline float reflected(float place, int extent) {
 
 // The pixels that a coordinate reads along one axis, with -1 for a zero, and their weights.
 static inline void find_taps(float unit, int extent, int *pixels, float *weights) {
-    float place = ${"(unit + 1) * (0.5f * (extent - 1))" if align_corners else "((unit + 1) * extent - 1) * 0.5f"};
+    float place = ${"unit" if in_pixels else "(unit + 1) * (0.5f * (extent - 1))" if align_corners else "((unit + 1) * extent - 1) * 0.5f"};
     place = fmin(fmax(place, ${literal(-float(far))}), ${literal(float(far))});
 % if mode == "nearest":
     const float first = rint(${"reflected(place, extent)" if padding == "reflection" else "place"});

@@ -1,4 +1,7 @@
-"""GridSample. The grid's last axis holds a place's coordinates, innermost axis first, from -1 to 1 across the image."""
+"""GridSample. The grid's last axis holds a place's coordinates, innermost axis first.
+
+They run from -1 to 1 across the image, or with `in_pixels` from 0 at the first pixel's centre.
+"""
 
 import itertools
 import math
@@ -34,10 +37,11 @@ def _reflected(place: Array, low: float, high: float) -> Array:
     return low + np.minimum(folded, 2 * (high - low) - folded)
 
 
-def _taps(unit: Array, extent: int, mode: str, padding: str, align_corners: bool) -> list[tuple[Array, Array]]:
+def _taps(unit: Array, extent: int, op: dict[str, Any]) -> list[tuple[Array, Array]]:
     """Each tap's pixels, -1 for a zero, and weights. Places are found in float32, as the kernel finds them."""
+    mode, padding, align_corners = op["mode"], op["padding"], op["align_corners"]
     place = (unit + 1) * np.float32(0.5 * (extent - 1)) if align_corners else ((unit + 1) * extent - 1) / 2
-    place = np.fmin(np.fmax(place, -_FAR), _FAR)
+    place = np.fmin(np.fmax(unit if op["in_pixels"] else place, -_FAR), _FAR)
     bounds = (0, extent - 1) if align_corners else (-0.5, extent - 0.5)
     if padding == "reflection" and mode == "nearest":
         place = _reflected(place, *bounds)  # a tie then rounds as it does inside the image
@@ -59,8 +63,7 @@ def _taps(unit: Array, extent: int, mode: str, padding: str, align_corners: bool
 
 def _sampled(x: Array, grid: Array, op: dict[str, Any], weighted: bool) -> Array:
     units = np.moveaxis(grid.astype(np.float32), -1, 0)[::-1]
-    settings = op["mode"], op["padding"], op["align_corners"]
-    axes = [_taps(unit, extent, *settings) for unit, extent in zip(units, op["extents"], strict=True)]
+    axes = [_taps(unit, extent, op) for unit, extent in zip(units, op["extents"], strict=True)]
     images = np.arange(len(x)).reshape(-1, *[1] * (grid.ndim - 2))
     total = np.zeros((*grid.shape[:-1], x.shape[-1]))
     for corner in itertools.product(*axes):
@@ -87,5 +90,6 @@ def samples(pick: Picker) -> Sample:
         "mode": pick.choice("mode", list(_TAPS)),
         "padding": pick.choice("padding", _PADDINGS),
         "align_corners": pick.choice("align_corners", [False, True]),
+        "in_pixels": pick.choice("in_pixels", [False, False, True]),
     }
     return Sample({"x": (batch, *extents, pick.size("channels", most=34)), "grid": grid}, attrs)

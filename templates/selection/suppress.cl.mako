@@ -1,6 +1,6 @@
 // Non-max suppression. A work-group of TEAM work-items takes one class of one image.
 // Each work-item lists its share of the boxes that are still in the running. In each round it drops those that
-// overlap the last box chosen and offers its best, and the team takes the best offer.
+// overlap the last box chosen and offers its best, and the team takes the best offer, the earliest if several tie.
 <%namespace name="exact" file="lib/exact.mako"/>
 <%namespace name="order" file="order.mako"/>
 <%namespace name="teams" file="lib/teams.mako"/>
@@ -22,7 +22,8 @@ static inline float overlap(float4 box, float4 chosen) {
 }
 
 ${kernel("suppress", boxes, scores, *thresholds, running, y, count, items=[count.size * TEAM], local=[TEAM])} {
-    ${teams.declare("best", "long", TEAM, TEAM)}
+    ${teams.declare("best", "int", TEAM, TEAM)}
+    ${teams.declare("winner", "int", TEAM, TEAM)}
     const int row = get_group_id(0), me = get_local_id(0), first_box = row / ${max(classes, 1)} * ${length};
     __global int *mine = running + row * ${length} + me;
     int left = 0, taken = 0, last = -1;
@@ -31,9 +32,7 @@ ${kernel("suppress", boxes, scores, *thresholds, running, y, count, items=[count
         if (${f"score > {score_threshold.load(0)}" if score_threshold else "!isnan(score)"}) mine[left++ * ${TEAM}] = i;
     }
     while (taken < ${limit}) {
-        // The score is an offer's upper half. The lower half makes the earlier of two boxes win a tie.
-        long best = LONG_MIN;
-        int kept = 0;
+        int offer = INT_MIN, offered = INT_MAX, kept = 0;
         for (int at = 0; at < left; at++) {
             const int i = mine[at * ${TEAM}];
             if (last >= 0) {
@@ -42,15 +41,20 @@ ${kernel("suppress", boxes, scores, *thresholds, running, y, count, items=[count
                 if (i == last || overlap(box, chosen) > ${iou_threshold.load(0)}) continue;
             }
             mine[kept++ * ${TEAM}] = i;
-            best = max(best, upsample(order_of(${scores.load(f"row * {length} + i")}), ~(uint)i));
+            const int score = order_of(${scores.load(f"row * {length} + i")});
+            offered = score > offer ? i : offered;
+            offer = max(offer, score);
         }
         left = kept;
-        ${teams.combine("best", "long", lambda a, b: f"max({a}, {b})", TEAM, TEAM, declared=True)}
+        int best = offer;
+        ${teams.combine("best", "int", lambda a, b: f"max({a}, {b})", TEAM, TEAM, declared=True)}
+        int winner = offer == best ? offered : INT_MAX;
+        ${teams.combine("winner", "int", lambda a, b: f"min({a}, {b})", TEAM, TEAM, declared=True)}
 % if TEAM > 1:
         barrier(CLK_LOCAL_MEM_FENCE);
 % endif
-        if (best == LONG_MIN) break;
-        last = ~(uint)best;
+        if (winner == INT_MAX) break;
+        last = winner;
         if (me == 0) ${y.store(f"row * {limit} + taken", "last")};
         taken++;
     }

@@ -36,7 +36,7 @@ ${kernel("sort_runs", x, keys[0], places[0], items=[rows * runs[0] * (k > 0)], l
 
 % for level, span in enumerate(spans[:-1] if k else []):
 <% old, new = level % 2, 1 - level % 2 %>
-${kernel(f"merge{level}", keys[old], places[old], keys[new], places[new], items=[rows * runs[level] * kept[level]], local=[WG if WG > 1 else 16])} {
+${kernel(f"merge{level}", keys[old], places[old], keys[new], places[new], items=[rows * runs[level] * kept[level]], local=[min(max(WG, 16), device.max_work_group)])} {
     const int i = get_global_id(0);
     if (i >= ${rows * runs[level] * kept[level]}) return;
     const int row = i / ${runs[level] * kept[level]}, run = i / ${kept[level]} % ${runs[level]};

@@ -5,10 +5,11 @@
 <%
 fold = plan.module("reduce/folds.py").extreme("long", "long", largest=True)
 largest = problem.op == "ArgMax"
+leaders = plan.module("reduce/folds.py").Leaders(x.load, largest) if x.ctype == "float" else None
 widths = {1, plan.module("reduce/split.py").split(reduction, device, VEC, WG, LOADS).width}
 
 def read(index, k, width, aligned):
-    return f"key{width}({x.load(index, width, aligned)}, {k})"
+    return f"key{width}({x.load(index, width, aligned)}, ({vector('uint', width)})({k}))"
 
 def write(index, key, width):
     position = f"convert_{vector(y.ctype, width)}(~{key} & 0xffffffffL)"
@@ -18,7 +19,7 @@ ${teams.preamble()}
 
 % for width in sorted(widths):
 <% ints, lanes = vector("int", width), range(width) if reduction.along_rows else [0] %>
-static inline ${vector("long", width)} key${width}(${vector(x.ctype, width)} value, uint k) {
+static inline ${vector("long", width)} key${width}(${vector(x.ctype, width)} value, ${vector("uint", width)} k) {
 % if x.ctype == "float":
     // fmax ranks a NaN last. Both zeros get one rank.
     const ${ints} bits = as_${ints}(fmax(${"value" if largest else "-value"}, -INFINITY));
@@ -30,4 +31,4 @@ static inline ${vector("long", width)} key${width}(${vector(x.ctype, width)} val
 }
 % endfor
 
-${passes.launch("position", reduction, fold, [x], read, [y], write, VEC, WG, LOADS)}
+${passes.launch("position", reduction, fold, [x], read, [y], write, VEC, WG, LOADS, leaders)}

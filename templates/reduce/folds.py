@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kreg.codegen.ctext import vector
+
 _LIMITS = {
     "float": ("-INFINITY", "INFINITY"),
     "int": ("INT_MIN", "INT_MAX"),
@@ -22,6 +24,28 @@ class Fold:
     @property
     def dtype(self) -> str:
         return {"float": "float32", "int": "int32", "long": "int64"}[self.ctype]
+
+
+@dataclass(frozen=True)
+class Leaders:
+    """Each lane's extreme float so far, and its position. Positions only grow, so a tie needs no comparison."""
+
+    load: Callable[[str, int, bool], str]
+    largest: bool
+
+    def start(self, width: int, k: str) -> str:
+        return f"{vector('float', width)} best = {'-' * self.largest}INFINITY; {vector('uint', width)} best_at = {k};"
+
+    def take(self, width: int, index: str, aligned: bool, k: str) -> str:
+        beats, better = (">", "fmax") if self.largest else ("<", "fmin")
+        return (
+            f"const {vector('float', width)} value = {self.load(index, width, aligned)};\n"
+            f"best_at = value {beats} best ? ({vector('uint', width)})({k}) : best_at;\n"
+            f"best = {better}(best, value);"
+        )
+
+    def folded(self, width: int) -> str:
+        return f"key{width}(best, best_at)"
 
 
 def total(ctype: str) -> Fold:

@@ -1,8 +1,9 @@
 ## The launches of a reduction; split.py says how its work is divided. Goes after the preambles of `fold` and of teams.
 ## `read(index, k, width, aligned)` gives the values at a flat index of `sources`, which is the k-th input of its output.
 ## `write(index, value, width)` gives the statement that stores finished outputs in `targets`.
+## `leaders` is a cheaper way through a work-item's own inputs, as reduce/folds.py:Leaders is.
 <%namespace name="teams" file="/lib/teams.mako"/>
-<%def name="launch(entry, reduction, fold, sources, read, targets, write, VEC, WG, LOADS=None)">
+<%def name="launch(entry, reduction, fold, sources, read, targets, write, VEC, WG, LOADS=None, leaders=None)">
 <%
     vectors = plan.module("lib/vectors.py")
     IN_FLIGHT = 4
@@ -34,6 +35,14 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     const uint part = ${"get_global_id(1)" if partials else 0};
     const uint end = min((part + 1) * ${split.part_steps * stride}u, ${split.steps * stride}u);
     uint k = part * ${split.part_steps * stride} + member * ${stride};
+% if leaders:
+    ${leaders.start(width, "k")}
+    #pragma unroll ${IN_FLIGHT}
+    for (; k < end; k += ${team * stride}) {
+        ${leaders.take(width, f"base + {reduction.reduced.offset('k')}", split.aligned, "k")}
+    }
+    ${values} folded = ${leaders.folded(width)};
+% else:
     ${values} folded = ${fold.identity};
 % if split.part_steps > (IN_FLIGHT - 1) * team:
     for (; k + ${(IN_FLIGHT - 1) * team * stride} < end; k += ${IN_FLIGHT * team * stride}) {
@@ -49,6 +58,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
         const ${values} value = ${load("k")};
         folded = ${fold.combine("folded", "value")};
     }
+% endif
 % if along_rows:
     ${vectors.fold_lanes(fold.ctype, "result", "folded", width, fold.combine)}
 % endif

@@ -1,7 +1,8 @@
 // AddN: sums its inputs in order. VEC widens memory accesses; WG is the work-group size.
 <%namespace name="mapping" file="map.mako"/>
 <%
-PER_LAUNCH = 32  # a kernel's arguments are limited, so more inputs than this take several launches
+# A kernel's arguments are limited, so more inputs than this take several launches.
+PER_LAUNCH = min(32, device.max_argument_bytes // 16)
 groups = [x[start : start + PER_LAUNCH] for start in range(0, len(x), PER_LAUNCH)]
 wide = "float32" if y.ctype == "float" else y.dtype
 partials = [plan.scratch(f"partial{turn}", y.size, wide) for turn in range(min(len(groups) - 1, 2))]

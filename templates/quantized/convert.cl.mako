@@ -1,12 +1,13 @@
 // ${problem.op}, one work-item an element. WG is the work-group size.
 <%namespace name="fixed" file="fixedpoint.cl.mako"/>
 <%! import numpy as np %>
-${fixed.table("float", "scales", scales)}
-${fixed.table("short", "zeros", zeros)}
+<% tables = plan.module("quantized/tables.py").Tables(plan, device) %>\
+${fixed.table("float", "scales", scales, tables=tables)}
+${fixed.table("short", "zeros", zeros, tables=tables)}
 % if y.quant:
-${fixed.table("float", "inverses", (1 / np.array(scales, np.float32)).tolist())}
+${fixed.table("float", "inverses", (1 / np.array(scales, np.float32)).tolist(), tables=tables)}
 % endif
-${kernel("convert", x, y, items=[y.size], local=[WG])} {
+${kernel("convert", x, *tables.buffers, y, items=[y.size], local=[WG])} {
     const int i = get_global_id(0);
     if (i >= ${y.size}) return;
     const int channel = ${f"i / {inner} % {len(scales)}" if len(scales) > 1 else 0};

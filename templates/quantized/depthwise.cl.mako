@@ -3,6 +3,7 @@
 // The input's zero point is taken off the sums beforehand, so padding counts as that value.
 <%namespace name="fixed" file="fixedpoint.cl.mako"/>
 <%
+tables = plan.module("quantized/tables.py").Tables(plan, device)
 biases = [] if bias is None else [bias]
 ints, vectors, runs = vector("int", VEC), K // VEC, cdiv(Q, PIX)
 # Floats multiply faster than 32-bit integers, and hold a sum of up to 256 such products exactly.
@@ -19,8 +20,8 @@ for (int tap = 0; tap < ${R * S}; tap++) {
     sum += convert_${sums}(value) * weights[tap];
 }
 </%def>
-${fixed.requantize(requant, VEC)}
-${kernel("depthwise", x, w, *biases, y, items=[N * P * runs * vectors], local=[WG])} {
+${fixed.requantize(requant, VEC, tables=tables)}
+${kernel("depthwise", x, w, *biases, *tables.buffers, y, items=[N * P * runs * vectors], local=[WG])} {
     const uint id = get_global_id(0);
     if (id >= ${N * P * runs * vectors}) return;
     const int k = id % ${vectors} * ${VEC}, first = id / ${vectors} % ${runs} * ${PIX};

@@ -4,9 +4,10 @@
 <%
 source, weights, *biases = [tensor for tensor in inputs if tensor is not None]
 ints, vectors, tiles = vector("int", VEC), gemm.n // VEC, cdiv(gemm.m, PIX)
+tables = plan.module("quantized/tables.py").Tables(plan, device)
 %>
-${fixed.requantize(requant, VEC)}
-${kernel("direct", source, weights, *biases, y, items=[gemm.batch * tiles * vectors], local=[WG])} {
+${fixed.requantize(requant, VEC, tables=tables)}
+${kernel("direct", source, weights, *biases, *tables.buffers, y, items=[gemm.batch * tiles * vectors], local=[WG])} {
     const int id = get_global_id(0);
     if (id >= ${gemm.batch * tiles * vectors}) return;
     const int n = id % ${vectors} * ${VEC}, first = id / ${vectors} % ${tiles} * ${PIX}, batch = id / ${vectors * tiles};

@@ -20,9 +20,10 @@ view = words.gemm
 rows = source if words.in_place else plan.scratch("rows", words.a_words, "uint32")
 columns = plan.packed("columns", words.b_words, "uint32")
 offsets = plan.packed("offsets", words.b_copies * view.n, "int32")
+tables = plan.module("quantized/tables.py").Tables(plan, device)
 %>
 ${dot8.preamble(unsigned)}
-${fixed.requantize(requant, 4, view.n)}
+${fixed.requantize(requant, 4, view.n, tables)}
 typedef int4 sums;
 
 static inline sums add_terms(sums sum, uint a, uint4 b) {
@@ -44,4 +45,4 @@ ${kernel("offset", columns, *biases, offsets, items=[offsets.size], local=[min(6
     ${offsets}[i] = ${f"(n < {gemm.n} ? {biases[0].load('n')} : 0)" if biases else 0} - (${x0}) * total;
 }
 ${"" if words.in_place else operands.copy_rows(words, source, rows)}
-${tiled.product("gemm", view, rows, columns, y, BM, BN, BK, TM, TN, SPLIT, words, [offsets])}
+${tiled.product("gemm", view, rows, columns, y, BM, BN, BK, TM, TN, SPLIT, words, [offsets, *tables.buffers])}

@@ -1,8 +1,11 @@
 // Quantised transposed convolution. A work-item gathers the taps that reach one output element; WG is the work-group size.
 <%namespace name="fixed" file="fixedpoint.cl.mako"/>
-<% biases = [] if bias is None else [bias] %>
-${fixed.requantize(requant)}
-${kernel("transposed", x, w, *biases, y, items=[y.size], local=[WG])} {
+<%
+biases = [] if bias is None else [bias]
+tables = plan.module("quantized/tables.py").Tables(plan, device)
+%>
+${fixed.requantize(requant, tables=tables)}
+${kernel("transposed", x, w, *biases, *tables.buffers, y, items=[y.size], local=[WG])} {
     const int i = get_global_id(0);
     if (i >= ${y.size}) return;
     const int c = i % ${C}, col = i / ${C} % ${W}, row = i / ${C * W} % ${H}, n = i / ${C * W * H};

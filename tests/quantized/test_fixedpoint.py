@@ -1,5 +1,6 @@
 """The rescaling arithmetic, in NumPy and on the device."""
 
+from dataclasses import replace
 from fractions import Fraction
 from math import floor
 
@@ -11,7 +12,9 @@ from kreg.core.errors import KregError, Unsupported
 from kreg.core.files import TEMPLATES
 from kreg.core.problem import Quant, Tensor
 from kreg.registry.hooks import load_module
+from kreg.runtime.devices import pick_device
 from kreg.runtime.executable import Executable
+from kreg.runtime.fit import misfit
 from kreg.runtime.session import Session
 
 fixedpoint = load_module(TEMPLATES / "quantized/fixedpoint.py")
@@ -21,8 +24,9 @@ UNIT = Quant((1.0,), (0,))
 def run(registry, device, problem, kernel, arrays, **config):
     kernel = registry.kernel(problem.op, kernel)
     config = dict(kernel.search_space(registry.scope(problem, device)).first()) | config
-    session = Session.open(device)
-    executable = Executable(session, lower(registry, kernel, problem, config, device))
+    session, plan = Session.open(pick_device(device.name)), lower(registry, kernel, problem, config, device)
+    assert misfit(plan, device) is None
+    executable = Executable(session, plan)
     for name, array in arrays.items():
         session.upload(executable.buffers[name], array)
     executable.pack()
@@ -61,9 +65,12 @@ def test_rescaling_follows_its_definition():
         assert fixedpoint.rescale(x, multiplier, shift, "twice") == (second if first > 0 else -second)
 
 
-@pytest.mark.parametrize("kernel", ["q8_direct", "q8_gemm"])
+@pytest.mark.parametrize(
+    ("kernel", "small"), [("q8_direct", False), ("q8_gemm", False), ("q8_direct", True), ("q8_tiled", True)]
+)
 @pytest.mark.parametrize("rounding", ["twice", "once", "float64"])
-def test_the_device_rounds_halves_as_numpy_does(registry, device, rounding, kernel):
+def test_the_device_rounds_halves_as_numpy_does(registry, device, rounding, kernel, small):
+    device = replace(device, int64=False, constant_memory=1024) if small else device
     # Over 6 these factors have no exact double, so only a product rounded as a double is lands on the half.
     rng = np.random.default_rng(1)
     powers = rng.integers(-3, 22, 1024)
@@ -73,6 +80,16 @@ def test_the_device_rounds_halves_as_numpy_does(registry, device, rounding, kern
     assert np.array_equal(got, requant(sums))
     if rounding == "float64":
         assert np.array_equal(got, np.clip(fixedpoint.round_away(sums * (2.0**-powers / 6)), -128, 127))
+
+
+@pytest.mark.parametrize("rounding", ["twice", "once", "float64"])
+def test_any_factor_is_exact_without_64_bit_integers(registry, device, rounding):
+    rng = np.random.default_rng(3)
+    scales = (2.0 ** rng.uniform(-30, 8, 2048)).astype(np.float32)
+    steps = (rng.integers(-140, 140, 2048) + 0.5) * rng.choice([1, 1, 1, 2.0**20], 2048)
+    sums = np.clip(np.round(steps * 0.7 / scales) + rng.integers(-1, 2, 2048), -(2**31), 2**31 - 1).astype(np.int64)
+    got, requant = requantized(registry, replace(device, int64=False), sums, scales.tolist(), 0.7, rounding)
+    assert np.array_equal(got, requant(sums))
 
 
 def test_quantize_is_exact_beside_every_half_step(registry, device):

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from kreg.check.counters import count
 from kreg.check.runner import Runner
 from kreg.cli.cluster import Cluster, cluster_options
 from kreg.cli.options import CommonOptions, case_options, common_options, op_options
@@ -11,6 +12,7 @@ from kreg.cli.output import print_table, show_config, show_us
 from kreg.cli.per_device import DeviceOutcome, Update, Work, conclude, run_per_device
 from kreg.cli.recording import Recording, record_options, resume_option
 from kreg.core.case import Case
+from kreg.core.plan import Plan
 from kreg.records.timing import bench_cases
 from kreg.store.records import Record
 from kreg.tune.bench import selector_for
@@ -22,6 +24,7 @@ _ROW_KEYS = ("op", "case", "kernel", "config", "us", "spread", "count", "status"
 @op_options
 @case_options
 @click.option("--repeat", type=click.IntRange(1, 1000), default=1, metavar="N", help="Take the median of N timings.")
+@click.option("--counters", is_flag=True, help="Also count hardware events, and loads, stores and arithmetic.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Stop at the first failure.")
 @resume_option
 @record_options
@@ -43,16 +46,26 @@ def _prepare(
     recording: Recording,
     kernel: str,
     repeat: int,
+    counters: bool,
     fail_fast: bool,
 ) -> Work:
     cases = common.timed_cases(ops, everything, kernel)
+    notes: dict[str, list[str]] = {}
+
+    def counted(case: Case, plan: Plan) -> dict[str, float]:
+        flops = common.registry.op_of(case.problem).flops
+        counts = count(plan, common.device, case.inputs(), flops(common.registry.scope(case.problem)) if flops else 0)
+        notes[case.name] = counts.notes
+        return counts.values
 
     def bench(update: Update) -> DeviceOutcome:
         rows: list[dict[str, Any]] = []
         failed = False
         with recording.start(common) as recorder:
-            for record, basis in bench_cases(recorder, common.selector, runner, cases, kernel, repeat):
-                rows.append(_row(record, basis))
+            timed = bench_cases(recorder, common.selector, runner, cases, kernel, repeat, counted if counters else None)
+            for record, basis in timed:
+                extra = {"counters": record.counters or {}, "counter_notes": notes.get(record.case, [])}
+                rows.append(_row(record, basis) | (extra if counters else {}))
                 update(len(rows) / len(cases), record.case)
                 failed |= record.failed
                 if failed and fail_fast:
@@ -89,3 +102,9 @@ def _print(rows: Sequence[dict[str, Any]]) -> None:
         about = (row["kernel"], row["basis"], row["message"].partition("\n")[0] or show_config(row["config"]))
         lines.append((row["op"], row["case"], row["count"], show_us(row["us"]), rate, *about))
     print_table(["op", "case", "count", "time", "GFLOP/s", "kernel", "from", "config"], lines)
+    for row in rows:
+        if row.get("counters"):
+            click.echo(f"\none call of {row['op']} {row['case']}")
+            print_table(["counter", "count"], [(name, f"{value:,.0f}") for name, value in row["counters"].items()])
+    for note in dict.fromkeys(note for row in rows for note in row.get("counter_notes", ())):
+        click.echo(note)

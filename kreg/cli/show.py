@@ -1,30 +1,48 @@
 import json
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import click
 
-from kreg.cli.options import CommonOptions, common_options
-from kreg.cli.output import print_json, show_config
+from kreg.cli.options import CommonOptions, common_options, target_option
+from kreg.cli.output import print_json, print_table, show_config
 from kreg.core.errors import KregError
-from kreg.core.plan import Scalar
+from kreg.core.plan import Plan, Scalar
+from kreg.runtime.offline import architecture, offline_resources
+from kreg.runtime.resources import Resources, driver_resources
+from kreg.runtime.session import Session
 
 
 @click.command()
 @click.argument("op")
 @click.option("--kernel", default="*", metavar="GLOB", help="This kernel, not the best known one.")
 @click.option("--case", "wanted", default="", metavar="TEXT", help="The first case with this in its name.")
+@click.option(
+    "--resources", is_flag=True, help="Registers, spills, local memory and occupancy, in place of the source."
+)
+@target_option
 @common_options
-def command(common: CommonOptions, op: str, kernel: str, wanted: str) -> None:
+def command(common: CommonOptions, op: str, kernel: str, wanted: str, resources: bool) -> None:
+    common = common.without_running()
     cases = common.timed_cases([op], False, kernel)
     case = next((case for case in cases if wanted in case.name), None)
     if case is None:
         raise KregError(f'no case has "{wanted}" in its name; there are: {"; ".join(case.name for case in cases)}')
     choice = common.selector.choose(case.problem, kernel)
+    used = _resources(common, choice.plan) if resources else []
     if common.as_json:
         about = {"op": case.problem.op, "case": case.name, "kernel": choice.kernel.name, "config": choice.config}
-        print_json(about | {"plan": json.loads(choice.plan.to_json())})
+        print_json(
+            about
+            | ({"resources": list(map(asdict, used))} if resources else {})
+            | {"plan": json.loads(choice.plan.to_json())}
+        )
         return
     click.echo(f"// {choice.kernel} on {case.name}, for {common.device}")
     click.echo(f"// config ({choice.basis}): {show_config(choice.config)}")
+    if resources:
+        _print_resources(used)
+        return
     for buffer in choice.plan.buffers:
         click.echo(f"// {buffer.role} {buffer.name}: {buffer.size} x {buffer.dtype}")
     for launch in choice.plan.launches:
@@ -34,3 +52,22 @@ def command(common: CommonOptions, op: str, kernel: str, wanted: str) -> None:
     for program in choice.plan.programs:
         options = f"// options: {' '.join(program.options)}\n" if program.options else ""
         click.echo(f"\n{options}{program.source}", nl=False)
+
+
+def _resources(common: CommonOptions, plan: Plan) -> list[Resources]:
+    if common.device.address:
+        raise KregError("--resources needs a device on this machine, or a --target")
+    if common.target:
+        return offline_resources(plan, architecture(common.device))
+    return driver_resources(plan, Session.open(common.device))
+
+
+def _print_resources(used: Sequence[Resources]) -> None:
+    rows = []
+    for one in used:
+        occupancy = None if one.occupancy is None else f"{one.occupancy:.0%}"
+        figures = (one.registers, one.spilled_bytes, one.private_bytes, one.local_bytes, occupancy, one.sub_group_size)
+        rows.append([one.entry, *("-" if figure is None else figure for figure in (*figures, one.max_work_group))])
+    columns = ["registers", "spilled bytes", "private bytes", "local bytes", "occupancy", "sub-group", "largest group"]
+    print_table(["launch", *columns], rows)
+    click.echo(f"from {used[0].source}; a dash is a figure that it does not give" if used else "nothing is launched")

@@ -17,12 +17,12 @@ import numpy as np
 from resnet import kreg_net
 from resnet.model import ResNet50
 
-from kreg.cases.models import open_model
+from kreg.capture.models import open_model
+from kreg.compile.planner import Options, plan_graph
 from kreg.core.device import Device
 from kreg.graph.builder import Builder, Value
-from kreg.graph.net import Net
-from kreg.graph.planner import Options, plan_net
-from kreg.graph.reading import read_net
+from kreg.graph.graph import Graph
+from kreg.importers.packs import read_pack
 from kreg.registry import Registry, load_registry
 from kreg.runtime.devices import pick_device
 from kreg.tune.selection import Selector
@@ -63,16 +63,16 @@ def tangled(g: Builder, x: Value, nodes: int, rng: random.Random) -> Value:
     return made[-1]
 
 
-def synthetic(registry: Registry, shape: Callable[..., Value], nodes: int) -> Net:
+def synthetic(registry: Registry, shape: Callable[..., Value], nodes: int) -> Graph:
     g = Builder(registry)
     return g.finish({"y": shape(g, g.input("x", (64, 64)), nodes, random.Random(0))})
 
 
-def models(registry: Registry, paths: list[Path]) -> Iterator[tuple[str, Net]]:
+def models(registry: Registry, paths: list[Path]) -> Iterator[tuple[str, Graph]]:
     yield "ResNet-50", kreg_net.build(registry, ResNet50(), 1)
     for path in (None, *paths):
         if pack := open_model(path, (), registry):
-            yield path.name if path else "digits", read_net(registry, pack)
+            yield path.name if path else "digits", read_pack(registry, pack)
 
 
 def main() -> None:
@@ -90,7 +90,7 @@ def main() -> None:
     rows = []
     for (name, net), fuse in ((pair, fuse) for pair in nets for fuse in (True, False)):
         start = time.perf_counter()
-        schedule = plan_net(Selector(registry, device), net, Options(fuse=fuse)).schedule
+        schedule = plan_graph(Selector(registry, device), net, Options(fuse=fuse)).schedule
         seconds, live, used = time.perf_counter() - start, schedule.largest_live_set, schedule.activation_bytes
         sizes = f"{schedule.launches:9}{live:12}{used:12}{used / live:7.2f}"
         print(f"{name:44}{len(net.layers):7}{'yes' if fuse else 'no':>7}{sizes}{seconds:9.2f}", flush=True)

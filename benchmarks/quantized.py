@@ -17,13 +17,13 @@ import contest
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from kreg.capture.models import open_model
 from kreg.cases.captured import captured_cases
-from kreg.cases.models import open_model
 from kreg.cases.tables import read_table
+from kreg.compile.planner import Options, plan_graph
 from kreg.core.problem import Quant
-from kreg.frameworks.tflite.model import Model
-from kreg.graph.planner import Options, plan_net
-from kreg.graph.reading import read_net
+from kreg.frameworks.tflite.model import LiteModel as Model
+from kreg.importers.packs import read_pack
 from kreg.registry import load_registry
 from kreg.runtime.devices import pick_device
 from kreg.runtime.pipeline import Pipeline
@@ -63,7 +63,7 @@ def measure(path: Path, pack: Pack, selector: Selector, session: Session, kernel
     ((key, source),), (result,) = pack.graph.inputs.items(), pack.graph.outputs.values()
     x, expected = pack.array(source), pack.array(result)
     options = Options(kernel=kernel, separate_ports=True)
-    schedule = plan_net(selector, read_net(selector.registry, pack), options).schedule
+    schedule = plan_graph(selector, read_pack(selector.registry, pack), options).schedule
     pipeline = Pipeline(session, schedule)
     (output,) = pipeline({key: x}).values()
     if not np.array_equal(output, expected):

@@ -19,14 +19,14 @@ from resnet import kreg_net
 from resnet.model import SIZE, ResNet50
 
 from kreg.cases.fills import random_inputs
+from kreg.compile.planner import Options, Planned, plan_graph
 from kreg.core.case import Case
 from kreg.core.dtypes import PRECISIONS
-from kreg.graph.checking import drift_limit
-from kreg.graph.fusion import fused
-from kreg.graph.meaning import Meaning
-from kreg.graph.net import Net, is_view
-from kreg.graph.planner import Options, Planned, plan_net
-from kreg.graph.precision import with_precision
+from kreg.graph.graph import Graph, is_view
+from kreg.model_check.checking import drift_limit
+from kreg.model_check.expectations import Expectations
+from kreg.passes.fusion import fused
+from kreg.passes.precision import with_precision
 from kreg.registry import Registry, load_registry
 from kreg.runtime import timing
 from kreg.runtime.devices import pick_device
@@ -38,7 +38,7 @@ from kreg.tune.selection import Selector
 _DISTINCT_IMAGES = 3  # a batch repeats them, which keeps the float64 evaluation short
 
 
-def tuning_cases(registry: Registry, net: Net, precision: str) -> list[Case]:
+def tuning_cases(registry: Registry, net: Graph, precision: str) -> list[Case]:
     layers = with_precision(registry, fused(registry, net), precision).layers
     counts = Counter(layer.problem for layer in layers if not is_view(registry, layer))
     return [Case(problem, "table", partial(random_inputs, registry, problem), count=n) for problem, n in counts.items()]
@@ -79,10 +79,10 @@ def main() -> None:
         contest.tune(registry, device, tuning_cases(registry, net, args.precision), args.tune)
     samples = np.random.default_rng(0).standard_normal((distinct, SIZE, SIZE, 3), np.float32)
     small, repeats = kreg_net.build(registry, model, distinct), np.arange(args.batch) % distinct
-    expected = Meaning(registry, small, {"images": samples}.get).value(small.outputs["logits"])[repeats]
+    expected = Expectations(registry, small, {"images": samples}.get).value(small.outputs["logits"])[repeats]
     inputs, on_gpu = {"images": samples[repeats]}, device.kind == "gpu"
 
-    planned = plan_net(Selector(registry, device, Results()), net, Options(args.precision, separate_ports=on_gpu))
+    planned = plan_graph(Selector(registry, device, Results()), net, Options(args.precision, separate_ports=on_gpu))
     schedule, session = planned.schedule, Session.open(device)
     pipeline = Pipeline(session, schedule)
     logits = pipeline(inputs)["logits"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kreg.cases.models import open_tensors
+from kreg.capture.models import open_tensors
 from kreg.check.compare import clusters
 from kreg.core.case import Array
 from kreg.core.errors import BuildError, KregError

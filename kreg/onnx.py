@@ -1,13 +1,14 @@
 """ONNX's backend interface, on kreg's kernels. docs/onnx.md describes it."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kreg.compile.engine import Engine, engine_for
+from kreg.compile.planner import Options
+from kreg.compile.runner import Runner
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
 from kreg.core.dtypes import NARROW_FLOATS
@@ -15,89 +16,52 @@ from kreg.core.errors import KregError, Unsupported, suggestion
 from kreg.core.problem import Tensor
 from kreg.frameworks import onnx_model
 from kreg.frameworks.inputs import Slot
-from kreg.frameworks.onnx_builder import UnknownValue
-from kreg.frameworks.onnx_translate import Translator
-from kreg.graph.planner import Options, plan_net
-from kreg.graph.reading import InMemory, read_net
+from kreg.graph.graph import Graph
+from kreg.importers.onnx import import_onnx
 from kreg.registry import Registry, load_registry
 from kreg.runtime.devices import fault, list_devices, pick_device
-from kreg.runtime.pipeline import Pipeline
-from kreg.runtime.session import Session
-from kreg.store.results import Results
-from kreg.tune.selection import Selector
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_KEPT = 8  # compiled forms of one model
-
 
 class PreparedModel(onnx_model.BackendRep):
-    """A model is compiled for each set of input shapes, and for the values of inputs that decide shapes."""
+    """A model is compiled for each set of input shapes, and for the values that decide shapes and branches."""
 
-    def __init__(self, model: Any, device: Device, registry: Registry, precision: str, fuse: bool | None) -> None:
-        self._model, self._device, self._registry = model, device, registry
-        self._precision, self._fuse = precision, fuse
-        self._slots = onnx_model.slots(model)
+    def __init__(self, model: Any, engine: Engine, fuse: bool | None, seed: int | None = None) -> None:
+        self._model = import_onnx(model, engine.registry)
         self._outputs = [output.name for output in model.graph.output]
-        self._deciding: set[str] = set()
-        self._pipelines: OrderedDict[tuple, tuple[Pipeline, list[str]]] = OrderedDict()
-        self._lock = threading.Lock()
+
+        def wants_fusion(graph: Graph) -> bool:
+            """ONNX rounds after every op, and fusion does not; in 16-bit types the difference shows."""
+            tensors = (tensor for layer in graph.layers for tensor in layer.problem.tensors.values())
+            return bool(fuse) or not any(tensor.dtype in NARROW_FLOATS for tensor in tensors)
+
+        self._runner = Runner(
+            engine, self._model, Options(engine.precision, fuse is not False), None, seed, wants_fusion
+        )
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Array, ...]:
         """Takes an array, a list in the model's order or a dict. The outputs can be indexed by position or name."""
         if kwargs:
             raise KregError(f'run() has no option "{next(iter(kwargs))}"; give options to prepare()')
-        feeds = self._named(inputs)
-        with self._lock:
-            if (key := self._key(feeds)) not in self._pipelines:
-                compiled = self._compile(feeds)
-                self._pipelines[key := self._key(feeds)] = compiled
-                if len(self._pipelines) > _KEPT:
-                    self._pipelines.popitem(last=False)
-            self._pipelines.move_to_end(key)
-            pipeline, needed = self._pipelines[key]
-            results = pipeline({name: feeds[name] for name in needed})
+        results = self._runner(self._named(inputs))
         return onnx_model.namedtupledict("Outputs", self._outputs)(*(results[name] for name in self._outputs))
 
     def check(self) -> None:
         """Raises Unsupported now, as far as the declared inputs tell."""
-        shapes = [slot.shape for slot in self._slots]
-        if all(shape is not None and None not in shape for shape in shapes):
-            declared: Any = self._slots
-            try:
-                self._translate({slot.name: Tensor(slot.shape, slot.dtype) for slot in declared}, {})
-            except UnknownValue:
-                return
-
-    def _key(self, feeds: Arrays) -> tuple:
-        return tuple((name, x.shape, x.tobytes() if name in self._deciding else b"") for name, x in feeds.items())
-
-    def _translate(self, inputs: Mapping[str, Tensor], feeds: Arrays) -> InMemory:
-        translator = Translator(self._registry, self._model, feeds)
-        graph = translator.translate(inputs, {}, self._outputs)
-        if unheld := [key for key, name in graph.outputs.items() if name not in graph.tensors]:
-            raise Unsupported(f"the output {unheld[0]} is {translator.values[unheld[0]].dtype}, which is not supported")
-        self._deciding |= translator.builder.consulted
-        return InMemory(graph, translator.builder.constants)
-
-    def _compile(self, feeds: Arrays) -> tuple[Pipeline, list[str]]:
-        source = self._translate({name: Tensor(x.shape, x.dtype.name) for name, x in feeds.items()}, feeds)
-        net = read_net(self._registry, source)
-        # ONNX rounds after every op, and fusion does not; in 16-bit types the difference shows.
-        narrow = any(tensor.dtype in NARROW_FLOATS for tensor in source.graph.tensors.values())
-        options = Options(precision=self._precision, fuse=not narrow if self._fuse is None else self._fuse)
-        schedule = plan_net(Selector(self._registry, self._device, Results()), net, options).schedule
-        return Pipeline(Session.open(self._device), schedule), list(schedule.inputs)
+        slots: Mapping[str, Any] = self._model.required
+        if all(slot.shape is not None and None not in slot.shape for slot in slots.values()):
+            self._runner.look_ahead({key: Tensor(slot.shape, slot.dtype) for key, slot in slots.items()})
 
     def _named(self, inputs: Any) -> Arrays:
-        names = [slot.name for slot in self._slots]
+        names = list(self._model.required)
         if not isinstance(inputs, Mapping):
             arrays = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
             if len(arrays) != len(names):
                 raise KregError(f"the model takes {len(names)} input(s) ({', '.join(names)}), not {len(arrays)}")
             inputs = dict(zip(names, arrays, strict=True))
         # An input with an initializer may be left out, or given by name.
-        known = {x.name: onnx_model.slot(x) for x in self._model.graph.input if x.name in inputs}
+        known = {name: slot for name, slot in self._model.slots.items() if name in inputs}
         if strange := [name for name in inputs if name not in known]:
             hint = suggestion(str(strange[0]), names) or f"; its inputs are {', '.join(names)}"
             raise KregError(f'the model has no input "{strange[0]}"{hint}')
@@ -115,8 +79,7 @@ def _fitted(slot: Slot, value: Any) -> Array:
     if array.dtype.name != slot.dtype:
         kind = Unsupported if slot.dtype == "string" else KregError
         raise kind(f"the input {slot.name} must be {slot.dtype}, not {array.dtype.name}")
-    declared = array.shape if slot.shape is None else slot.shape
-    if len(declared) != array.ndim or any(x not in (None, y) for x, y in zip(declared, array.shape, strict=True)):
+    if not slot.takes(array.shape):
         raise KregError(f"the input {slot.name} must be {slot}, not of the shape {array.shape}")
     return array
 
@@ -148,12 +111,15 @@ class Backend(onnx_model.Backend):
         precision: str = "fp32",
         fuse: bool | None = None,
         registry: Registry | Path | str | Sequence[Path | str] = (),
+        seed: int | None = None,
         **_: Any,  # ONNX's test runner passes its own settings along
     ) -> PreparedModel:
         """`model` is a ModelProto, its bytes or a path. Raises Unsupported for what has no mapping or kernel."""
         if not isinstance(registry, Registry):
             registry = load_registry([registry] if isinstance(registry, str | Path) else registry)
-        prepared = PreparedModel(onnx_model.load(model), _device_for(device), registry, precision, fuse)
+        prepared = PreparedModel(
+            onnx_model.load(model), engine_for(registry, _device_for(device), precision), fuse, seed
+        )
         prepared.check()
         return prepared
 

@@ -4,7 +4,7 @@ from resnet.model import EPSILON, SIZE, Conv, ResNet50
 
 from kreg.core.case import Array
 from kreg.graph.builder import Builder, Value
-from kreg.graph.net import Net
+from kreg.graph.graph import Graph
 from kreg.registry import Registry
 
 
@@ -31,6 +31,6 @@ class _Ops:
         return self.g.BiasAdd(self.g.MatMul(self.g.Mean(x, [1, 2]), weights), bias)
 
 
-def build(registry: Registry, model: ResNet50, batch: int) -> Net:
+def build(registry: Registry, model: ResNet50, batch: int) -> Graph:
     builder = Builder(registry)
     return builder.finish({"logits": model(_Ops(builder), builder.input("images", (batch, SIZE, SIZE, 3)))})

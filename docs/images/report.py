@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from kreg.cases.models import DEFAULT_PACK
+from kreg.capture.models import DEFAULT_PACK
 from kreg.runtime.devices import fault, is_pocl, list_devices
 
 OPS = ("Conv2D", "MatMul", "DepthwiseConv2dNative", "MaxPool", "Mean", "Relu", "Softmax", "Transpose")

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kreg.api.engine import Engine, Entry, Files, engine_for
 from kreg.api.operators import arrangement
 from kreg.api.signatures import Constant, first_value, static_key, tensor_key
+from kreg.compile.engine import Engine, Entry, Files, engine_for
+from kreg.compile.planner import Options
 from kreg.core.errors import KregError
 from kreg.graph.arguments import as_array
 from kreg.graph.builder import Builder, Value
@@ -36,8 +37,8 @@ def fuse(
             return function(*args, **keywords)
         arrays: list[Any] = []
         key = (fused, _key(args, arrays), _key(keywords, arrays))
-        call, arrange = engine.find(key) or _build(engine, key, function, args, keywords, arrays)
-        return arrange(call(arrays))
+        entry = engine.find(key) or _build(engine, key, function, args, keywords, arrays)
+        return entry.note(entry.call(arrays))
 
     return fused
 
@@ -73,11 +74,11 @@ def _build(
             return value
         array = next(remaining)
         dtype = as_array(np.empty(0, array.dtype), "an argument").dtype
-        return builder.input(f"argument {len(builder.net.inputs) + 1}", array.shape, dtype.name)
+        return builder.input(f"argument {len(builder.graph.inputs) + 1}", array.shape, dtype.name)
 
     outputs: list[Value] = []
     arrange = arrangement(function(*traced(args), **traced(keywords)), outputs)
     if any(value.builder is not builder for value in outputs):
         raise KregError("a fused function returned a tensor that was kept from an earlier call")
-    net = builder.finish({str(index): value for index, value in enumerate(outputs)})
-    return engine.build(key, net, arrays, arrange, fuse=True)
+    graph = builder.finish({str(index): value for index, value in enumerate(outputs)})
+    return engine.build(key, graph, arrays, Options(engine.precision, separate_ports=True), arrange)

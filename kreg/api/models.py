@@ -1,30 +1,30 @@
 """`kreg.load`: a whole model on the registry's kernels, in the calling process."""
 
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kreg.api.engine import Engine, Files, engine_for, require_own_process
-from kreg.cases.models import open_model
-from kreg.core.case import Array, Arrays
+from kreg.capture.models import import_model, is_recorded_only, open_model
+from kreg.compile.engine import Engine, Files, engine_for
+from kreg.compile.planner import Options
+from kreg.compile.recordings import RecordingRunner
+from kreg.compile.runner import Runner
+from kreg.compile.streaming import OtherShape, own_batch, parse_size
+from kreg.core.case import Arrays
 from kreg.core.dtypes import DTYPES, numpy_dtype
-from kreg.core.errors import KregError, suggestion
+from kreg.core.errors import KregError, Unsupported, suggestion
 from kreg.core.problem import Shape, Tensor
-from kreg.graph.arguments import as_array
-from kreg.graph.net import Net
-from kreg.graph.planner import Options
-from kreg.graph.reading import read_net
-from kreg.graph.streaming import Batches, OtherShape, Streamer, count_samples, parse_size
-from kreg.runtime.calls import is_on_device
-from kreg.runtime.pipeline import Pipeline
-from kreg.store.pack import is_pack
-
-_KEPT = 4  # sets of input shapes that stay built
+from kreg.frameworks.inputs import Slot, find_slot
+from kreg.frameworks.request import Request
+from kreg.graph.arguments import as_array, is_on_device
+from kreg.graph.graph import ImportedModel
+from kreg.graph.tracing import traced
+from kreg.importers.examples import example_inputs
+from kreg.store.pack import Pack, is_pack
 
 
 class Spec(NamedTuple):
@@ -33,84 +33,77 @@ class Spec(NamedTuple):
 
 
 class Model:
-    """Call it with arrays by position, by keyword or in a dict. `inputs` and `outputs` give the captured Specs."""
+    """Call it with arrays by position, by keyword or in a dict. `inputs` and `outputs` give Specs that it takes."""
 
     def __init__(
-        self, engine: Engine, read: Callable[[Mapping[str, str]], Net], fixed: bool, fuse: bool, memory: int | None
+        self, runner: Runner | RecordingRunner, slots: Mapping[str, Slot], inputs: Mapping[str, Tensor]
     ) -> None:
-        self._engine, self._read, self._fixed, self._memory = engine, read, fixed, memory
-        self._options, self._lock = Options(engine.precision, fuse), threading.Lock()
-        self._net = net = read({})
-        self.inputs, self.outputs = (
-            {key: Spec(net.tensors[name].shape, net.tensors[name].dtype) for key, name in side.items()}
-            for side in (net.inputs, net.outputs)
-        )
-        self._built: dict[tuple[Shape, ...], tuple[Batches, Pipeline, int]] = {}
+        self._runner, self._slots = runner, slots
+        self.inputs = _specs(inputs)
+        self._outputs: Callable[[], Mapping[str, Tensor]] = dict
+
+    @cached_property
+    def outputs(self) -> dict[str, Spec]:
+        return _specs(self._outputs())
+
+    def reset(self) -> None:
+        """Puts the model's state back to its first values, and its random draws back to their seed."""
+        self._runner.reset()
 
     def __repr__(self) -> str:
-        return f"<kreg model: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
+        return f"<kreg model: {', '.join(self.inputs)} -> {', '.join(self._runner.output_names)}>"
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Arrays:
-        require_own_process()
         inputs = self._gather(arrays, named)
-        shapes = tuple(array.shape for array in inputs.values())
-        with self._lock:
-            if shapes not in self._built:
-                # Under a budget, only one set of buffers may exist at a time.
-                while len(self._built) >= (1 if self._memory else _KEPT):
-                    del self._built[next(iter(self._built))]
-                with self._engine.lock:
-                    self._built[shapes] = self._build(inputs)
-            self._built[shapes] = self._built.pop(shapes)  # now the most recently used
-            batches, pipeline, samples = self._built[shapes]
-            return batches.run(pipeline, inputs, samples)
+        if isinstance(self._runner, RecordingRunner):
+            return self._runner(inputs)
+        return self._runner(inputs, own_batch({key: self._slots[key] for key in inputs}, inputs))
 
-    def _gather(self, arrays: Sequence[Any], named: dict[str, Any]) -> Arrays:
+    def _gather(self, arrays: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             return self._gather((), {**arrays[0], **named})
-        listing = ", ".join(self.inputs)
+        listing, read = ", ".join(self.inputs), [key for key in self.inputs if key in self._runner.read]
         if len(arrays) > len(self.inputs):
             raise KregError(f"the model was given {len(arrays)} arrays, and its inputs are: {listing}")
-        given = dict(zip(self.inputs, arrays, strict=False))
-        bare = {key.removesuffix(":0"): key for key in self.inputs}
+        given = dict(zip(self.inputs if len(arrays) > len(read) else read, arrays, strict=False))
         for name, value in named.items():
-            key = name if name in self.inputs else bare.get(name)
-            if key is None:
-                raise KregError(f'the model has no input "{name}"{suggestion(name, bare)}; its inputs are: {listing}')
-            if key in given:
-                raise KregError(f"the input {key} is given twice")
-            given[key] = value
-        if missing := [key for key in self.inputs if key not in given]:
+            if not (slot := self._slots.get(name) or find_slot(list(self._slots.values()), name)):
+                hint = suggestion(name, [key.removesuffix(":0") for key in self._slots])
+                raise KregError(f'the model has no input "{name}"{hint}; its inputs are: {listing}')
+            if slot.name in given:
+                raise KregError(f"the input {slot.name} is given twice")
+            given[slot.name] = value
+        if missing := [key for key in read if key not in given]:
             raise KregError(f"the model needs the input {', '.join(missing)}")
-        return {key: _converted(key, given[key], self._net.tensors[name]) for key, name in self._net.inputs.items()}
-
-    def _build(self, inputs: Arrays) -> tuple[Batches, Pipeline, int]:
-        try:
-            batches, samples = self._plan(self._net, inputs)
-        except OtherShape:
-            if self._fixed or any(array.ndim != len(self.inputs[key].shape) for key, array in inputs.items()):
-                raise
-            spelled = {key: str(array.shape) for key, array in inputs.items() if array.ndim}
-            batches, samples = self._plan(self._read(spelled), inputs)
-        return batches, Pipeline(self._engine.session, batches.planned.schedule), samples
-
-    def _plan(self, net: Net, inputs: Arrays) -> tuple[Batches, int]:
-        samples = count_samples(net, inputs)
-        return Streamer(self._engine.selector(), net, self._options, self._memory).plan(samples), samples
+        return {
+            key: _converted(slot, given[key])
+            for key, slot in self._slots.items()
+            if key in given and key in self._runner.read
+        }
 
 
-def _converted(key: str, value: Any, tensor: Tensor) -> Array:
+def _specs(tensors: Mapping[str, Tensor]) -> dict[str, Spec]:
+    return {key: Spec(tensor.shape, tensor.dtype) for key, tensor in tensors.items()}
+
+
+def _converted(slot: Slot, value: Any) -> Any:
     """The model fixes the type, so any numbers will do for a float input. Integers must fit exactly."""
-    what = f"the input {key}"
-    array = np.asarray(value) if hasattr(value, "__array__") and not is_on_device(value) else as_array(value, what)
+    what = f"the input {slot.name}"
+    if is_on_device(value):
+        if value.dtype != slot.dtype:
+            raise KregError(f"{what} is a pyopencl array of {value.dtype}, and the model takes {slot.dtype}")
+        return value
+    array = np.asarray(value) if hasattr(value, "__array__") else as_array(value, what, slot.dtype)
     if array.dtype.kind not in "biuf" and array.dtype.name not in DTYPES:
-        raise KregError(f"{what} holds {array.dtype.name} values, and the model takes {tensor.dtype}")
+        raise KregError(f"{what} holds {array.dtype.name} values, and the model takes {slot.dtype}")
+    if array.dtype == slot.dtype:
+        return array
     with np.errstate(all="ignore"):
-        converted = array.astype(numpy_dtype(tensor.dtype), copy=False)
-    if converted is not array and not DTYPES[tensor.dtype].is_float and not np.array_equal(converted, array):
-        quant = tensor.quant
+        converted = array.astype(numpy_dtype(slot.dtype), copy=False)
+    if not slot.is_float and not np.array_equal(converted, array):
+        quant = slot.quant
         hint = f"; quantise it as round(x / {quant.scale[0]:.9g}) + {quant.zero_point[0]}" if quant else ""
-        raise KregError(f"{what} has values that its type, {tensor.dtype}, cannot hold{hint}")
+        raise KregError(f"{what} has values that its type, {slot.dtype}, cannot hold{hint}")
     return converted
 
 
@@ -122,6 +115,7 @@ def load(
     precision: str = "fp32",
     fuse: bool = True,
     memory: int | str | None = None,
+    seed: int | None = None,
     inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] = (),
     model_fn: str | None = None,
@@ -131,19 +125,55 @@ def load(
     """Opens a model or a pack. The arguments from `inputs` on are those of `kreg capture`."""
     if not isinstance(model, str | os.PathLike):
         raise KregError(f"load takes the path of a model or a pack, not a {type(model).__name__}; save the model first")
-    engine, path = engine_for(registry, device, precision), Path(model).absolute()
+    engine, options = engine_for(registry, device, precision), Options(precision, fuse)
     budget = None if memory is None else parse_size(memory)
-    wanted = [outputs] if isinstance(outputs, str) else outputs
-    capture = partial(open_model, path, outputs=wanted, model_fn=model_fn, gradients=gradients, allow_code=allow_code)
+    texts = {name.removesuffix(":0"): text for name, text in (inputs or {}).items()}
+    wanted = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    request = Request(Path(model).absolute(), _spelled(texts), None, wanted, model_fn, gradients, allow_code)
+    imported = None if is_pack(request.model) or gradients else import_model(request, engine.registry)
+    if imported and not is_recorded_only(imported):
+        return _from_graph(engine, imported, request, Runner(engine, imported, options, budget, seed))
 
-    @lru_cache(maxsize=_KEPT)
-    def read(items: tuple[str, ...]) -> Net:
-        pack = capture(items, engine.registry)
-        assert pack
-        return read_net(engine.registry, pack)
+    def record(shapes: Mapping[str, Shape]) -> Pack:
+        if shapes and is_pack(request.model):
+            raise OtherShape("a pack holds one run")
+        items = _spelled(texts | {key.removesuffix(":0"): str(shape) for key, shape in shapes.items()})
+        asked = {"outputs": wanted, "model_fn": model_fn, "gradients": gradients, "allow_code": allow_code}
+        return open_model(request.model, items, engine.registry, **asked)  # type: ignore[arg-type]
 
-    def read_for(shapes: Mapping[str, str]) -> Net:
-        given = {name.removesuffix(":0"): text for name, text in (*(inputs or {}).items(), *shapes.items())}
-        return read(tuple(f"{name}={text}" for name, text in given.items()))
+    runner = RecordingRunner(engine, record, options, budget)
+    loaded = Model(runner, runner.slots, runner.inputs)
+    loaded._outputs = lambda: runner.outputs
+    return loaded
 
-    return Model(engine, read_for, is_pack(path), fuse, budget)
+
+def _spelled(texts: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(f"{name}={text}" for name, text in texts.items())
+
+
+def _from_graph(engine: Engine, imported: ImportedModel, request: Request, runner: Runner) -> Model:
+    """The example inputs only give `inputs` and `outputs` their sizes, and bring refusals forward."""
+    registry, required = engine.registry, imported.required
+    try:
+        examples = example_inputs(registry, imported, request).arrays
+    except KregError:
+        if request.inputs:
+            raise
+        examples = {
+            key: np.zeros([size or 1 for size in slot.shape or ()], slot.dtype) for key, slot in required.items()
+        }
+    specs = {key: slot.tensor(examples[key]) for key, slot in required.items()}
+    try:
+        outputs = runner.look_ahead(specs)
+    except KregError as error:
+        if isinstance(error, Unsupported) or all(slot.shape and None not in slot.shape for slot in required.values()):
+            raise
+        outputs = None
+
+    def evaluated() -> dict[str, Tensor]:
+        graph = traced(registry, imported, {key: examples[key] for key in required}).graph
+        return {key: graph.tensors[name] for key, name in graph.outputs.items()}
+
+    loaded = Model(runner, imported.slots, specs)
+    loaded._outputs = evaluated if outputs is None else lambda: outputs
+    return loaded

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kreg.api.engine import Engine, Entry, Files, engine_for
 from kreg.api.signatures import Constant, Unusual, first_value, static_key, tensor_key
+from kreg.compile.engine import Engine, Entry, Files, engine_for
+from kreg.compile.planner import Options
 from kreg.core.errors import KregError, suggestion
 from kreg.graph.arguments import as_array, keyword_names, split_arguments, typed_inputs
 from kreg.graph.builder import Builder, Value
-from kreg.graph.net import grouped_inputs
+from kreg.graph.graph import grouped_inputs
 from kreg.registry import Op
 from kreg.runtime.calls import DeviceArray
 
@@ -40,7 +41,7 @@ class Operator:
             entry = None
         if entry is None:
             return self._first_call(args, keywords)
-        return entry[1](entry[0](arrays))
+        return entry.note(entry.call(arrays))
 
     def _key(self, args: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Any]) -> Hashable:
         key: list[Hashable] = [self._op]
@@ -71,8 +72,8 @@ class Operator:
         keywords = {keyword: grouped.get(names.get(keyword, ""), value) for keyword, value in keywords.items()}
         arrays: list[Any] = []
         key = self._key(args, keywords, arrays)
-        call, arrange = self._engine.find(key) or self._build(key, args, keywords, arrays)
-        return arrange(call(arrays))
+        entry = self._engine.find(key) or self._build(key, args, keywords, arrays)
+        return entry.note(entry.call(arrays))
 
     def _build(self, key: Hashable, args: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Any]) -> Entry:
         op, builder = self._op, Builder(self._engine.registry)
@@ -87,17 +88,19 @@ class Operator:
             if slot not in self._readers or not isinstance(value, np.ndarray | DeviceArray):
                 return value
             dtype = as_array(np.empty(0, value.dtype), f"{op.name}: {op.inputs[names[slot]] or names[slot]}").dtype
-            tensor = builder.input(f"input{len(builder.net.inputs)}", value.shape, dtype.name)
+            tensor = builder.input(f"input{len(builder.graph.inputs)}", value.shape, dtype.name)
             if repack and names[slot] in op.table.weights:
-                builder.net.tensors[tensor.name] = replace(tensor.tensor, const=True)
+                builder.graph.tensors[tensor.name] = replace(tensor.tensor, const=True)
             return tensor
 
         inputs = [traced(*pair) for pair in enumerate(args)]
         result = builder.call(op.name, *inputs, **{slot: traced(slot, value) for slot, value in keywords.items()})
         outputs: list[Value] = []
         arrange = arrangement(result, outputs)
-        net = builder.finish({str(index): value for index, value in enumerate(outputs)})
-        return self._engine.build(key, net, arrays, arrange, fuse=False)
+        graph = builder.finish({str(index): value for index, value in enumerate(outputs)})
+        return self._engine.build(
+            key, graph, arrays, Options(self._engine.precision, False, separate_ports=True), arrange
+        )
 
 
 def _list_key(values: Any, arrays: list[Any]) -> Hashable:

@@ -11,10 +11,10 @@ from kreg.core.device import Device
 from kreg.core.dtypes import PRECISIONS
 from kreg.core.errors import KregError, suggestion
 from kreg.core.files import is_shipped
-from kreg.frameworks import oracle, tflite
-from kreg.frameworks.onnx_mappings import OpMapping
+from kreg.frameworks import oracle
 from kreg.frameworks.process import has_tensorflow
-from kreg.graph.rules import rule_faults
+from kreg.importers.mappings import SECTIONS, OpMapping
+from kreg.passes.rules import rule_faults
 from kreg.registry import Kernel, Op, Registry
 from kreg.registry.catalog import EVERY_EXPR_OP
 from kreg.runtime.devices import pick_device
@@ -69,11 +69,10 @@ def check_registry(registry: Registry, target: Device | None = None) -> Findings
     _generate(registry, sound, found, target)
     with found.noting():
         found.faults += rule_faults(registry)
-    with found.noting():
-        tflite.mappings(registry)
-    for name in registry.sections["onnx"]:
-        with found.noting():
-            OpMapping(registry, name)
+    for section in SECTIONS:
+        for name in registry.sections[section]:
+            with found.noting():
+                OpMapping(registry, name, section)
     return found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from kreg.cases.models import open_model
+from kreg.capture.models import open_model
 from kreg.cases.supply import CaseSupply
 from kreg.check.runner import LocalRunner
 from kreg.check.settings import Checks

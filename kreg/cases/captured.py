@@ -1,6 +1,6 @@
 """Cases from a pack's nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 from kreg.cases.references import name_results, stored_as
 from kreg.core.case import Arrays, Case
 from kreg.core.dtypes import PRECISIONS, numpy_dtype
-from kreg.core.errors import KregError, Unsupported
+from kreg.core.errors import EntryError, Unsupported
 from kreg.core.problem import Problem
 from kreg.frameworks.roles import roles
-from kreg.registry import Registry
+from kreg.registry import Op, Registry
 from kreg.store.pack import Node, Pack
+
+NO_ENTRY = "the registry has no entry for it"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ def _names(value: str | Sequence[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
 
 
+def kernel_names(op: Op, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The op's inputs among TensorFlow's arguments. An entry that does not name them takes them in order."""
+    given = {theirs: value for theirs, value in arguments.items() if theirs not in op.table.params.values()}
+    if set(given) <= set(op.inputs.values()):
+        return {name: given[theirs] for name, theirs in op.inputs.items() if theirs in given}
+    if len(given) != len(op.inputs):
+        raise Unsupported(f"the entry for {op.name} does not name its inputs {', '.join(given)}")
+    return dict(zip(op.inputs, given.values(), strict=True))
+
+
 def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32") -> BoundNode:
     """Raises KregError, with the reason, if the registry does not cover the node."""
     if reason := node.attrs.get("uncovered"):  # left by a format's reader that could not translate the node
@@ -45,21 +57,14 @@ def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32
     used = [name for value in node.inputs.values() for name in _names(value)]
     quantized = any(tensors[name].quant for name in (*used, *node.outputs) if name in tensors)
     if not (registry.find(node.op) or quantized):
-        raise Unsupported(roles()["uncovered"].get(node.op, "the registry has no entry for it"))
+        raise Unsupported(roles()["uncovered"].get(node.op, NO_ENTRY))
     op = registry.op(node.op, quantized)
     outputs = name_results(op, node.outputs)
     if missing := [name for name in (*used, *outputs.values()) if name not in tensors]:
         raise Unsupported(f"the tensor {missing[0]} could not be captured")
     attrs = {name: value for name, value in node.attrs.items() if name in op.attrs or name not in node.defaulted}
     attrs |= {name: pack.array(str(node.inputs[arg])) for name, arg in op.table.params.items() if arg in node.inputs}
-    given = {arg: value for arg, value in node.inputs.items() if arg not in op.table.params.values()}
-    names: dict[str, Any]
-    if set(given) <= set(op.inputs.values()):
-        names = {name: given[arg] for name, arg in op.inputs.items() if arg in given}
-    elif len(given) == len(op.inputs):
-        names = dict(zip(op.inputs, given.values(), strict=True))
-    else:
-        raise Unsupported(f"the entry for {op.name} does not name its inputs {', '.join(given)}")
+    names = kernel_names(op, node.inputs)
     dtype = "float32" if quantized else PRECISIONS[precision]
     if attrs.get(op.table.output_dtype or "") == "float32":
         attrs[str(op.table.output_dtype)] = dtype
@@ -74,9 +79,10 @@ def bind_node(registry: Registry, pack: Pack, node: Node, precision: str = "fp32
     results = {name: replace(spec(name, source), const=False) for name, source in outputs.items()}
     quant = next(iter(results.values())).quant
     problem = registry.problem(op.name, specs, attrs, outputs=results, output_quant=quant, tf32=precision == "tf32")
+    problem = registry.at_precision(problem, precision)
     for name, tensor in problem.outputs.items():
         if name not in results or tensor.shape != results[name].shape:
-            raise KregError(f"{op.where}.shape: gives {tensor} for {name}; the model has {results.get(name)}")
+            raise EntryError.at(f"{op.where}.shape", f"gives {tensor} for {name}; the model has {results.get(name)}")
     return BoundNode(node, problem, op.flatten(names), {name: outputs[name] for name in problem.outputs})
 
 

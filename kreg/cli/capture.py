@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kreg.cases.models import capture
+from kreg.capture.models import capture
 from kreg.cli.output import json_option, print_json
 from kreg.core.errors import KregError
 from kreg.frameworks.request import Request
@@ -42,7 +42,7 @@ def command(model: Path, path: Path, compress: bool, registries: tuple[str, ...]
         raise KregError(f"{model}: is a pack already; give it to --model")
     if path.exists() and not (path.is_file() and is_pack(path)):
         raise KregError(f"{path}: exists and is not a pack, so it is left alone; give -o another name")
-    capture(Request(model, **asked), path, load_registry(registries), compress)
+    capture(Request(model, **asked), path, load_registry(registries), compress, to_keep=True)
     graph = Pack(path).graph
     if as_json:
         print_json({"pack": str(path), "nodes": len(graph.nodes), "bytes": path.stat().st_size, "assumed": graph.notes})

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
-from kreg.cases.models import open_model
 from kreg.cli.options import CommonOptions, common_options, target_option
 from kreg.cli.output import print_json
+from kreg.compile.planner import Options
 from kreg.core.errors import KregError, suggestion
 from kreg.export import folder, subject
-from kreg.graph.planner import Options
+from kreg.frameworks.request import Request
+from kreg.model_check.subjects import open_for_export
 from kreg.runtime.fit import misfit
 
 
@@ -103,14 +104,6 @@ def _model(
         raise click.UsageError("--model, --shapes and --case choose an op's case; they do not go with a model")
     if not common.kernels(common.registry.names, options.kernel):
         raise KregError(f'no kernel matches "{options.kernel}"; `kreg list` shows them all')
-    pack = open_model(
-        path,
-        common.inputs,
-        common.registry,
-        batch=next(iter(common.batches), None),
-        outputs=common.outputs,
-        model_fn=common.model_fn,
-        gradients=common.gradients,
-        allow_code=common.allow_code,
-    )
-    return subject.of_model(selector, pack, options)
+    asked = (common.outputs, common.model_fn, common.gradients, common.allow_code)
+    request = Request(path, common.inputs, next(iter(common.batches), None), *asked)
+    return subject.of_model(selector, open_for_export(common.registry, request), options)

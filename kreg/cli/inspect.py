@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from kreg.capture.models import open_model
 from kreg.cases.captured import bind_node
-from kreg.cases.models import open_model
 from kreg.cli.capture import model_options
 from kreg.cli.output import json_option, print_json, print_table
 from kreg.core.errors import Unsupported
 from kreg.registry import Registry, load_registry
-from kreg.store.pack import Graph, Node, Pack
+from kreg.store.pack import Index, Node, Pack
 
 
 @click.command()
@@ -92,7 +92,7 @@ def _totals(nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["flops"], row["op"]))
 
 
-def _ends(graph: Graph, names: dict[str, str]) -> list[dict[str, Any]]:
+def _ends(graph: Index, names: dict[str, str]) -> list[dict[str, Any]]:
     specs = {name: graph.tensors.get(tensor) for name, tensor in names.items()}
     return [
         {"name": name, "shape": spec.shape if spec else (), "dtype": spec.dtype if spec else "string"}

@@ -15,14 +15,14 @@ from kreg.cli.options import CommonOptions, device_option
 from kreg.cli.output import json_option, print_json, print_table, progress, show_config, show_us
 from kreg.cli.recording import enter_folder, model_key
 from kreg.cli.verdicts import print_verdicts, tally
+from kreg.compile.planner import Options
 from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.files import BUILTIN
 from kreg.core.problem import Problem
-from kreg.graph.blocks import block_results
-from kreg.graph.cases import find_case
-from kreg.graph.planner import Options
+from kreg.model_check.blocks import block_results
+from kreg.model_check.cases import find_case
 from kreg.records.recorder import versions
 from kreg.records.replay import Replayed, Replayer
 from kreg.records.tensors import TensorFolder

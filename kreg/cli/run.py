@@ -1,6 +1,6 @@
 import contextlib
-import io
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,23 +8,20 @@ from typing import Any
 import click
 import numpy as np
 
-from kreg.cases.models import open_model
-from kreg.cli.options import Common, common_options
+from kreg.cli.options import CommonOptions, common_options, target_option
 from kreg.cli.output import print_json, print_table, progress, show_us
 from kreg.cli.recording import Recording, record_options
-from kreg.core.case import Array, Arrays
+from kreg.compile.planner import Options
+from kreg.compile.streaming import parse_size, show_size
+from kreg.core.case import Array
 from kreg.core.errors import KregError
 from kreg.core.files import write_atomically
+from kreg.core.trial import Trial
 from kreg.frameworks import media
-from kreg.frameworks.inputs import Slot, feed, files_named
+from kreg.frameworks.formats import readable
 from kreg.frameworks.request import Request
-from kreg.graph.net import Net
-from kreg.graph.planner import Options
-from kreg.graph.reading import read_net
-from kreg.graph.running import Outcome, Wanted, captured_inputs, run_net
-from kreg.graph.streaming import OtherShape, Streamer, parse_size, show_size
-from kreg.store import blobs
-from kreg.store.pack import Pack, is_pack
+from kreg.model_check.running import RunOutcome, RunSettings, run_graph
+from kreg.model_check.subjects import open_subject
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TOP = 5
@@ -39,10 +36,11 @@ _TOP = 5
 @click.option("--no-fuse", is_flag=True, help="Launch every op by itself.")
 @click.option("--kernel", default="*", metavar="GLOB", help="Use kernels with such names wherever one applies.")
 @click.option("--save-outputs", type=_FILE, metavar="FILE.npz", help="Write the outputs here.")
+@target_option
 @record_options
 @common_options
 def command(
-    common: Common,
+    common: CommonOptions,
     recording: Recording,
     path: str | None,
     check: bool,
@@ -59,25 +57,34 @@ def command(
         raise click.UsageError("run takes one model at one batch size: no --shapes, and one number for --batch")
     model, budget = Path(path or common.model or ""), None if memory is None else parse_size(memory)
     trace = trace or (Path(f"{model.resolve().stem}.trace.json") if profile else None)
-    wanted = Wanted(common.timeout, check, bool(trace), batch=next(iter(common.batches), None))
-    options, limit = Options(common.precision, not no_fuse, kernel), blobs.limit_bytes()
-    try:
-        outcome = _run(common, model, None, options, budget, wanted)
-    except OtherShape:
-        if not wanted.batch or is_pack(model):
-            raise
-        outcome = _run(common, model, wanted.batch, options, budget, wanted)
-    blobs.trim(limit)
+    if not common.kernels(common.registry.names, kernel):
+        raise KregError(f'no kernel matches "{kernel}"; `kreg list` shows them all')
+    settings = RunSettings(common.timeout, check, bool(trace), batch=next(iter(common.batches), None), memory=budget)
+    asked = (common.outputs, common.model_fn, common.gradients, common.allow_code)
+    subject = open_subject(common.registry, Request(model, common.inputs, settings.batch, *asked), check)
+    selector = common.selector.for_testing if check else common.selector
+    with progress(None) as update:
+        options = Options(common.precision, not no_fuse, kernel)
+        outcome = run_graph(selector, subject, options, settings, lambda status: update(0, status))
     with recording.start(common) as recorder:
-        for stage, us in zip(outcome.batches.planned.schedule.stages, outcome.layer_us, strict=False):
-            recorder.add_layer(stage.name, stage.problem, stage.kernel, stage.config, stage.plan, us)
+        times = dict(enumerate(outcome.layer_us))
+        for index, stage in enumerate(outcome.batches.planned.schedule.stages):
+            verdict = outcome.verdicts.layers[index]
+            if index in times or verdict.status not in ("pass", "skip"):
+                trial = Trial(verdict.status, verdict.message, used=verdict.used)
+                recorder.add_layer(
+                    stage.name, stage.problem, stage.kernel, stage.config, stage.plan, times.get(index), trial
+                )
         recorder.exit = int(outcome.divergence is not None)
     trace = trace if outcome.layer_us else None
     if trace:
-        _write(trace, json.dumps(outcome.trace(str(common.device))).encode())
+        with _writing(trace):
+            write_atomically(trace, json.dumps(outcome.trace(str(common.device))).encode())
     if save_outputs and outcome.outputs:
-        _write(save_outputs, _npz(outcome.outputs))
-    document = _document(outcome, str(common.device), check) | {"trace": trace and str(trace)}
+        with _writing(save_outputs):
+            media.write_arrays(save_outputs, outcome.outputs)
+    document = _document(outcome, str(common.device), check) | {"trace": trace and readable(str(trace))}
+    document |= {"unchecked": subject.unchecked * check, "slow_fallbacks": outcome.slow_fallbacks(common.registry)}
     if common.as_json:
         print_json(document)
     else:
@@ -85,52 +92,15 @@ def command(
     return int(not document["ok"])
 
 
-def _run(
-    common: Common, model: Path, batch: int | None, options: Options, memory: int | None, wanted: Wanted
-) -> Outcome:
-    texts = () if is_pack(model) else common.inputs
-    asked = {"outputs": common.outputs, "model_fn": common.model_fn, "gradients": common.gradients}
-    pack = open_model(model, texts, common.registry, batch=batch, allow_code=common.allow_code, **asked)  # type: ignore[arg-type]
-    assert pack
-    net = read_net(common.registry, pack)
-    names = {kernel.name for op in common.registry.names for kernel in common.registry.kernels(op, options.kernel)}
-    if not names:
-        raise KregError(f'no kernel matches "{options.kernel}"; `kreg list` shows them all')
-    inputs = _inputs(common, model, net, pack)
-    with progress(None) as update:
-        streamer = Streamer(common.selector, net, options, memory)
-        return run_net(streamer, inputs, wanted, pack, lambda status: update(0, status))
-
-
-def _inputs(common: Common, model: Path, net: Net, pack: Pack) -> Arrays:
-    """A capture takes only as many samples as the model's own batch holds; a run takes them all."""
-    inputs = captured_inputs(net, pack)
-    tensors = {key: net.tensors[name] for key, name in net.inputs.items()}
-    slots = [Slot(key, t.shape and (None, *t.shape[1:]), t.dtype, t.quant) for key, t in tensors.items()]
-    if is_pack(model):
-        return feed(slots, Request(model, common.inputs)).arrays if common.inputs else inputs
-    arrays = tuple(item for item in common.inputs if any(media.kind_of(f) == "numpy" for f in files_named([item])))
-    with contextlib.suppress(KregError):
-        if arrays and len(arrays) == len(slots):
-            return feed(slots, Request(model, arrays)).arrays
-    return inputs
-
-
-def _npz(arrays: Arrays) -> bytes:
-    buffer = io.BytesIO()
-    plain = {key: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for key, a in arrays.items()}
-    np.savez(buffer, **plain)  # type: ignore[arg-type]
-    return buffer.getvalue()
-
-
-def _write(path: Path, data: bytes) -> None:
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        write_atomically(path, data)
+        yield
     except OSError as error:
         raise KregError(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def _document(outcome: Outcome, device: str, checked: bool) -> dict[str, Any]:
+def _document(outcome: RunOutcome, device: str, checked: bool) -> dict[str, Any]:
     planned, divergence = outcome.batches.planned, outcome.divergence
     schedule, times = planned.schedule, dict(enumerate(outcome.layer_us))
     layers = [
@@ -196,7 +166,15 @@ def _print(document: dict[str, Any], checked: bool) -> None:
         click.secho(f"\n{found['status'].upper()}: the first layer to diverge is {found['layer']}{kernel}", fg="red")
         click.echo(f"  {found['message']}")
     else:
-        click.echo(f"{'every layer holds' if checked else 'ran'} on {document['device']}")
+        holds = "every layer holds, as far as it was checked," if document["unchecked"] else "every layer holds"
+        click.echo(f"{holds if checked else 'ran'} on {document['device']}")
+    for gap in document["unchecked"]:
+        click.secho(f"not checked: {gap}", fg="yellow")
+    if slow := document["slow_fallbacks"]:
+        click.secho(
+            f"most of the time goes to fallback kernels, which are not written for speed: {', '.join(slow)}",
+            fg="yellow",
+        )
 
 
 def _cells(row: dict[str, Any], checked: bool, total: float) -> list[str]:

@@ -110,8 +110,8 @@ def _prepare(common: CommonOptions, runner: Runner, request: _Request) -> Work:
 
 
 def _block(common: CommonOptions, request: _Request) -> list[Result]:
-    from kreg.graph.blocks import block_results
-    from kreg.graph.planner import Options
+    from kreg.compile.planner import Options
+    from kreg.model_check.blocks import block_results
 
     options, span = Options(common.precision, not common.no_fuse, request.kernel), str(request.subgraph)
     blocks = (block_results(common.selector, pack, span, options, common.timeout) for pack in common.supply.packs)

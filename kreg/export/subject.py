@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from kreg.check.expected import prepare
+from kreg.compile.planner import Options, plan_graph
 from kreg.core.case import Arrays, Case
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.problem import Config, Problem
 from kreg.core.schedule import Schedule
-from kreg.graph.checking import drift_limit
-from kreg.graph.net import Layer, Net
-from kreg.graph.planner import Options, plan_net
-from kreg.graph.reading import read_net
+from kreg.graph.graph import Graph, Layer
+from kreg.model_check.checking import drift_limit
+from kreg.model_check.subjects import ModelSubject
 from kreg.registry import Kernel
-from kreg.store.pack import Pack
 from kreg.tune.selection import Basis, Selector
 
 # Of offsets in arenas. It is above any device's need, so that a library is not tied to the one that it was made on.
@@ -48,31 +47,31 @@ def _length(array: Any) -> float:
     return float(np.linalg.norm(values[np.isfinite(values)]))
 
 
-def of_model(selector: Selector, pack: Pack, options: Options) -> Subject:
-    net = read_net(selector.registry, pack)
-    schedule = plan_net(selector, net, options).schedule
-    expected = {key: pack.array(name) for key, name in net.outputs.items()}
-    stepped, allowances = _steps(net), {}
+def of_model(selector: Selector, model: ModelSubject, options: Options) -> Subject:
+    graph, run = model.graph, model.runs[0]
+    schedule = plan_graph(selector, graph, options).schedule
+    expected: Any = {key: graph.constants.get(name, run.known(name)) for key, name in graph.outputs.items()}
+    stepped, allowances = _steps(graph), {}
     for key, array in expected.items():
-        tensor, is_float = net.tensors[net.outputs[key]], DTYPES[array.dtype.name].is_float
+        tensor, is_float = graph.tensors[graph.outputs[key]], DTYPES[array.dtype.name].is_float
         allowances[key] = drift_limit(options.precision, array.dtype.name) * _length(array) if is_float else 0.0
-        if step := stepped.get(net.outputs[key]):
+        if step := stepped.get(graph.outputs[key]):
             allowances[key] += (1 if tensor.quant else step if is_float else 0) * math.sqrt(array.size)
-    return Subject(schedule, {key: pack.array(name) for key, name in net.inputs.items()}, expected, allowances)
+    return Subject(schedule, run.inputs, expected, allowances)
 
 
-def _steps(net: Net) -> dict[str, float]:
+def _steps(graph: Graph) -> dict[str, float]:
     """The tensors that follow a rounding of computed floats to integers, with the size of their latest step.
 
     That rounding turns the least error into a whole step, so those tensors cannot be held to be exact.
     """
     steps: dict[str, float] = {}
-    for layer in net.layers:
-        computed = [name for name in layer.inputs.values() if name not in (*net.inputs.values(), *net.constants)]
+    for layer in graph.layers:
+        computed = [name for name in layer.inputs.values() if name not in (*graph.inputs.values(), *graph.constants)]
         inherited = max((steps.get(name, 0.0) for name in computed), default=0.0)
-        from_floats = any(DTYPES[net.tensors[name].dtype].is_float for name in computed)
+        from_floats = any(DTYPES[graph.tensors[name].dtype].is_float for name in computed)
         for name in layer.outputs.values():
-            quant = net.tensors[name].quant
+            quant = graph.tensors[name].quant
             steps[name] = max(quant.scale) if quant and (inherited or from_floats) else inherited
     return steps
 
@@ -83,7 +82,7 @@ def of_case(selector: Selector, case: Case, options: Options) -> Subject:
     constants = {name: workload.inputs[name] for name, tensor in problem.inputs.items() if tensor.const}
     inputs, outputs = ({name: name for name in side} for side in (problem.inputs, problem.outputs))
     varying = {name: name for name in inputs if name not in constants}
-    net = Net([Layer(case.name, problem, inputs, outputs)], dict(problem.tensors), constants, varying, outputs)
+    graph = Graph([Layer(case.name, problem, inputs, outputs)], dict(problem.tensors), constants, varying, outputs)
     expected, allowances = {}, {}
     for name, tensor in problem.outputs.items():
         result, is_float = workload.expected[name], DTYPES[tensor.dtype].is_float
@@ -91,5 +90,5 @@ def of_case(selector: Selector, case: Case, options: Options) -> Subject:
             expected[name] = result.value.astype(numpy_dtype(tensor.dtype))
         drift = drift_limit(options.precision, tensor.dtype) * _length(result.value) if is_float else 0.0
         allowances[name] = drift + (0.0 if result.error is None else 2 * _length(result.error))
-    schedule = plan_net(selector, net, options).schedule
+    schedule = plan_graph(selector, graph, options).schedule
     return Subject(schedule, {name: workload.inputs[name] for name in varying}, expected, allowances)

@@ -1,1 +1,1 @@
-"""Capture and the raw-op oracle. The only layer that imports TensorFlow, LiteRT or ONNX."""
+"""Reads the frameworks' files, and asks the frameworks for values."""

@@ -1,6 +1,7 @@
 """Tells what kind of model a path names, and which files make it up. Needs no framework."""
 
 import glob
+import os
 import re
 import zipfile
 from dataclasses import dataclass
@@ -17,13 +18,17 @@ _KNOWN = "a Keras file, a SavedModel, a checkpoint, a frozen .pb, a .tflite or .
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     kind: Kind  # "checkpoint" has a graph; "weights" has none
     path: Path  # for checkpoints, the prefix
     files: tuple[Path, ...]
 
+    @property
+    def is_tensorflow(self) -> bool:
+        return self.kind not in ("tflite", "onnx")
 
-def identify(path: Path) -> Source:
+
+def identify(path: Path) -> ModelFiles:
     if path.is_dir():
         return _in_folder(path)
     prefix = Path(_CHECKPOINT_PART.sub("", str(path)))
@@ -42,14 +47,13 @@ def identify(path: Path) -> Source:
         raise KregError(f"{path}: is empty")
     suffix = path.suffix.lower()
     if head[4:8] == b"TFL3" or suffix == ".tflite":
-        return Source("tflite", path, (path,))
+        return ModelFiles("tflite", path, (path,))
     if suffix == ".onnx":
-        external = [file for file in _siblings(path, "?*") + _siblings(path.with_suffix(""), ".data") if file.is_file()]
-        return Source("onnx", path, (path, *external))
+        return ModelFiles("onnx", path, (path,))
     if head.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5", ".keras") or _is_keras_zip(path):
-        return Source("keras", path, (path,))
+        return ModelFiles("keras", path, (path,))
     if suffix in (".pb", ".pbtxt", ".graphdef") or head.startswith(b"\n"):
-        return Source("frozen", path, (path,))
+        return ModelFiles("frozen", path, (path,))
     if source := _checkpoint(path):  # the oldest checkpoints keep their weights in the prefix itself
         return source
     raise KregError(f"{path}: is not a model that kreg reads; give {_KNOWN}")
@@ -67,10 +71,10 @@ def _siblings(prefix: Path, pattern: str) -> list[Path]:
     return sorted(prefix.parent.glob(glob.escape(prefix.name) + pattern))
 
 
-def _checkpoint(prefix: Path) -> Source | None:
+def _checkpoint(prefix: Path) -> ModelFiles | None:
     meta, index, data = _siblings(prefix, ".meta"), _siblings(prefix, ".index"), _siblings(prefix, ".data-*-of-*")
     if meta and not index and prefix.is_file():
-        return Source("checkpoint", prefix, (*meta, prefix))
+        return ModelFiles("checkpoint", prefix, (*meta, prefix))
     if not (meta or index or data):
         return None
     if not (index and data):
@@ -78,14 +82,14 @@ def _checkpoint(prefix: Path) -> Source | None:
         raise KregError(f"{prefix}{missing} is missing; a checkpoint needs its .index and .data files side by side")
     # A trainer that saves often may write the graph only once.
     meta = meta or _siblings(Path(re.sub(r"-\d+$", "", str(prefix))), "*.meta")[-1:]
-    return Source("checkpoint" if meta else "weights", prefix, (*meta, *index, *data))
+    return ModelFiles("checkpoint" if meta else "weights", prefix, (*meta, *index, *data))
 
 
-def _in_folder(folder: Path) -> Source:
+def _in_folder(folder: Path) -> ModelFiles:
     if graphs := sorted(folder.glob("saved_model.pb*")):
-        return Source("saved_model", folder, (*graphs, *sorted(folder.glob("variables/*"))))
+        return ModelFiles("saved_model", folder, (*graphs, *sorted(folder.glob("variables/*"))))
     if (folder / "config.json").is_file() and (folder / "model.weights.h5").is_file():
-        return Source("keras", folder, (folder / "config.json", folder / "model.weights.h5"))
+        return ModelFiles("keras", folder, (folder / "config.json", folder / "model.weights.h5"))
     prefixes = {Path(_CHECKPOINT_PART.sub("", str(file))) for file in folder.iterdir() if file.suffix == ".index"}
     prefixes = prefixes or {file.with_suffix("") for file in folder.glob("*.meta")}
     if prefixes and (source := _checkpoint(_latest(folder, prefixes))):
@@ -107,3 +111,8 @@ def _latest(folder: Path, prefixes: set[Path]) -> Path:
     if named and folder / named[1] in prefixes:
         return folder / named[1]
     return max(prefixes, key=lambda prefix: ([int(step) for step in re.findall(r"\d+", prefix.name)], prefix.name))
+
+
+def readable(name: str) -> str:
+    """A file's name as text that can be stored, even where its bytes are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -1,6 +1,7 @@
 """Turns `--input NAME=FILE|SHAPE|VALUE` into arrays, and makes up those that are not given."""
 
 import json
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from kreg.core.case import Array
 from kreg.core.digest import seed_of
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError, suggestion
-from kreg.core.problem import Quant, Shape
+from kreg.core.problem import Quant, Shape, Tensor
 from kreg.frameworks import media, synthetic
 from kreg.frameworks.request import Request
 
@@ -38,6 +39,16 @@ class Slot:
     extent: int = 64  # for open sizes other than the batch
     like: Shape = ()  # a shape whose sizes to take where this one's are open
     encoding: str = ""  # for a string that holds a file: WAV, JPEG, PNG or BMP
+    axes: tuple[str, ...] = ()  # the model's names for its open sizes; those of one name are equal
+
+    def tensor(self, array: Array) -> Tensor:
+        return Tensor(array.shape, array.dtype.name, quant=self.quant)
+
+    def takes(self, shape: Shape, first_axis: int = 0) -> bool:
+        """Whether the shape fits, from an axis on."""
+        declared = shape if self.shape is None else self.shape
+        pairs = zip(declared[first_axis:], shape[first_axis:], strict=False)
+        return len(declared) == len(shape) and all(known in (None, size) for known, size in pairs)
 
     @property
     def is_float(self) -> bool:
@@ -60,9 +71,20 @@ class Feed:
     arrays: dict[str, Array] = field(default_factory=dict)  # by slot name
     notes: list[str] = field(default_factory=list)  # what was assumed
 
+    def logged(self) -> dict[str, Array]:
+        for note in self.notes:
+            logging.getLogger(__name__).info(note)
+        return self.arrays
+
 
 def _spell(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def as_mask(slot: Slot) -> Slot:
+    """An attention mask gets ones."""
+    name = slot.name.lower()
+    return replace(slot, value=1) if "mask" in name and (not slot.is_float or "attention" in name) else slot
 
 
 def split(item: str) -> tuple[str, str]:
@@ -129,6 +151,7 @@ def feed(slots: Sequence[Slot], request: Request) -> Feed:
     for slot in slots:
         if slot.name not in texts:
             shape = _open_sizes(slot, request.batch, list(result.arrays.values()))
+            shape = _agreeing(slot, shape, [(each, result.arrays.get(each.name)) for each in slots])
             result.arrays[slot.name] = _made_up(slot, shape, result.notes)
     result.arrays = {slot.name: result.arrays[slot.name] for slot in slots}
     batches = {array.shape[0] for array in result.arrays.values() if array.ndim}
@@ -145,9 +168,13 @@ def _open_sizes(slot: Slot, batch: int | None, others: Sequence[Array]) -> Shape
     if slot.shape is None:
         if slot.value is not None or slot.dtype == "string":
             return ()
+        if slot.like:
+            return (batch or slot.like[0], *slot.like[1:])
         raise KregError(
             f"the model does not say what shape {slot.name} has; add --input {slot.name}=FILE or =1x64x64x3"
         )
+    if not slot.shape:
+        return ()
     sizes = [slot.batch, *[slot.extent] * (len(slot.shape) - 1)]
     if len(slot.shape) == 3 and slot.shape[:2] == (None, None) and slot.shape[2] == 3:
         sizes[0] = slot.extent  # one picture, with no batch axis
@@ -161,6 +188,15 @@ def _open_sizes(slot: Slot, batch: int | None, others: Sequence[Array]) -> Shape
     sizes = list(slot.like) or sizes
     sizes[0] = batch or sizes[0]
     return tuple(assumed if known is None else known for known, assumed in zip(slot.shape, sizes, strict=False))
+
+
+def _agreeing(slot: Slot, shape: Shape, others: Sequence[tuple[Slot, Array | None]]) -> Shape:
+    """Open sizes that the model gives one name are equal."""
+    sizes = dict(reversed(list(zip(slot.axes, shape, strict=False))))
+    for other, array in others:
+        sizes |= {} if array is None else dict(zip(other.axes, array.shape, strict=False))
+    names = slot.axes or [""] * len(shape)
+    return tuple(sizes[name] if name else size for name, size in zip(names, shape, strict=True))
 
 
 def _span(slot: Slot, is_picture: bool) -> tuple[float, float]:
@@ -316,7 +352,9 @@ def _fitted_shape(slot: Slot, shape: Shape) -> Shape:
 def _fitted(slot: Slot, array: Array, batch: int | None, notes: list[str]) -> Array:
     """Repeats or cuts the examples to fill the batch."""
     if not array.size:
-        raise KregError("holds no values")
+        if slot.shape is None or not slot.takes(array.shape):
+            raise KregError("holds no values")
+        return array
     if slot.shape is None or len(slot.shape) < 2:
         return array.reshape(_fitted_shape(slot, array.shape))
     try:

@@ -1,14 +1,18 @@
-"""Reads the files that `--input` takes: NumPy arrays, images and sound."""
+"""The files that `--input` takes: NumPy arrays, images and sound."""
 
+import io
+import re
 import wave
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError
+from kreg.core.files import write_atomically
 
 _DAMAGE = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error)
 
@@ -35,7 +39,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
             with loaded:
                 arrays = {name: np.asarray(loaded[name]) for name in loaded.files}
     except _DAMAGE as error:
-        cause = "it is damaged, or holds Python objects" if "pickle" in str(error) else error
+        cause = "it is damaged, or holds Python objects" if isinstance(error, ValueError) else error
         raise KregError(f"{path}: not a readable NumPy file ({cause}); save plain arrays with numpy.save") from None
     if not arrays:
         raise KregError(f"{path}: holds no array")
@@ -75,3 +79,16 @@ def read_wav(path: Path) -> Array:
     widened = np.zeros((len(samples), 4), np.uint8)
     widened[:, 4 - width :] = samples ^ 0x80 if width == 1 else samples  # only 8-bit samples are unsigned
     return (widened.view("<i4") / 2**31).astype(np.float32).reshape(-1, channels)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """As an .npz, under any names. One that would be a path outside the archive has its dots and slashes replaced."""
+    with io.BytesIO() as buffer:
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, array in arrays.items():
+                member = re.sub(r"^/|(?:^|(?<=/))\.\.(?=/|$)|\\|\0", "_", name)
+                while f"{member}.npy" in archive.namelist() or (member != name and member in arrays):
+                    member += "_"
+                with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
+                    np.save(file, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+        write_atomically(path, buffer.getvalue())

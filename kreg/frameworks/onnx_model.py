@@ -1,7 +1,9 @@
-"""Reads ONNX models, and runs them on ONNX's own reference evaluator."""
+"""Reads ONNX models, and runs them on ONNX Runtime or on the reference evaluator."""
 
+import contextlib
+import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,13 @@ try:
     import onnx
     from onnx import helper, numpy_helper
     from onnx.backend.base import Backend, BackendRep, namedtupledict
+    from onnx.external_data_helper import ExternalDataInfo
 except ImportError as error:
     raise KregError(f"ONNX models need the onnx package ({error}); run `pip install 'kreg[onnx]'`") from None
 
 __all__ = ["Backend", "BackendRep", "namedtupledict", "onnx"]
+
+_TENSOR_HOLDERS = ("GraphProto", "FunctionProto", "NodeProto", "AttributeProto", "TensorProto")
 
 
 def load(source: Any) -> onnx.ModelProto:
@@ -26,7 +31,9 @@ def load(source: Any) -> onnx.ModelProto:
     where = f"{source}: " if isinstance(source, str | Path) else ""
     try:
         if where:
-            model = onnx.load(str(source), format="protobuf")
+            model = onnx.load(str(source), format="protobuf", load_external_data=False)
+            for tensor in _external_tensors(model):
+                _read_external(tensor, Path(source).parent)
         else:
             model = onnx.load_from_string(source) if isinstance(source, bytes) else source
         if not isinstance(model, onnx.ModelProto):
@@ -36,6 +43,37 @@ def load(source: Any) -> onnx.ModelProto:
     except Exception as error:  # protobuf, the checker and the file system each have their own
         raise KregError(f"{where}not a readable ONNX model ({first_line(error)}); export it again") from None
     return model
+
+
+def external_files(path: Path) -> list[Path]:
+    """The files that hold a model's weights, whatever they are called."""
+    with contextlib.suppress(Exception):  # loading the model says what is wrong with it
+        tensors = _external_tensors(onnx.load(str(path), format="protobuf", load_external_data=False))
+        return sorted({path.parent / ExternalDataInfo(tensor).location for tensor in tensors})
+    return []
+
+
+def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield from [message] if message.data_location == onnx.TensorProto.EXTERNAL else []
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name in _TENSOR_HOLDERS:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_tensors(item)
+
+
+def _read_external(tensor: onnx.TensorProto, folder: Path) -> None:
+    """ONNX's own reader refuses symbolic links, and every file in Hugging Face's cache is one."""
+    info = ExternalDataInfo(tensor)
+    location = Path(info.location)
+    if location.is_absolute() or ".." in location.parts:
+        raise ValueError(f"its weights are in {location}, outside its folder")
+    with (folder / location).open("rb") as file:
+        file.seek(info.offset or 0)
+        tensor.raw_data = file.read(info.length or -1)
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
 
 
 def first_line(error: Exception) -> str:
@@ -68,13 +106,8 @@ def slot(declared: onnx.ValueInfoProto) -> Slot:
         raise Unsupported(f"the input {declared.name} is a sequence, map or optional; only tensors are supported")
     tensor = declared.type.tensor_type
     sizes = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim)
-    return Slot(declared.name, tuple(sizes) if tensor.HasField("shape") else None, type_name(tensor.elem_type))
-
-
-def slots(model: onnx.ModelProto) -> list[Slot]:
-    """The inputs that have no initializer."""
-    initialized = {tensor.name for tensor in model.graph.initializer}
-    return [slot(declared) for declared in model.graph.input if declared.name not in initialized]
+    shape, axes = tuple(sizes) if tensor.HasField("shape") else None, tuple(dim.dim_param for dim in tensor.shape.dim)
+    return Slot(declared.name, shape, type_name(tensor.elem_type), axes=axes)
 
 
 def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -108,3 +141,29 @@ def evaluate(model: onnx.ModelProto, feeds: Mapping[str, Array], wanted: Sequenc
     except Exception as error:
         raise Unsupported(f"ONNX's reference evaluator cannot run it: {first_line(error)}") from None
     return {name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in zip(wanted, results, strict=True)}
+
+
+def run(model: onnx.ModelProto, feeds: Mapping[str, Array], wanted: Sequence[str]) -> dict[str, Any]:
+    """By ONNX Runtime, with its optimiser off. It changes `model`, so that large weights need not be copied."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise KregError(
+            f"capturing an ONNX model needs ONNX Runtime ({error}); run `pip install onnxruntime`"
+        ) from None
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
+    declared = {output.name for output in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in declared)
+    with tempfile.TemporaryDirectory() as folder:  # a model in one piece is limited to 2 GB
+        path = Path(folder) / "model.onnx"
+        try:
+            onnx.save(model, path, save_as_external_data=True, size_threshold=1 << 20)
+            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            raise Unsupported(f"ONNX Runtime cannot load it: {first_line(error)}") from None
+        try:
+            return dict(zip(wanted, session.run(list(wanted), dict(feeds)), strict=True))
+        except Exception as error:
+            raise KregError(f"ONNX Runtime cannot run it: {first_line(error)}") from None

@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -45,6 +46,18 @@ class Definition(msgspec.Struct):
     outputs: list[Argument]
     attrs: list[Attribute]
     type_defaults: dict[str, str]  # for the implied type attributes
+
+
+class Arguments(msgspec.Struct):
+    """How one node's inputs are named."""
+
+    counts: dict[str, int | None]  # how many tensors each argument has, if it is a list
+    defaulted: list[str]  # the node's attributes that are at their defaults
+    stateful: bool = False  # whether its op has side effects, or runs code
+
+    def named(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        rest = iter(inputs)
+        return {name: next(rest) if count is None else list(islice(rest, count)) for name, count in self.counts.items()}
 
 
 _lock = threading.Lock()

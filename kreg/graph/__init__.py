@@ -1,1 +1,1 @@
-"""Whole models: building graphs, fusion, buffer reuse, checked runs."""
+"""The one form of a model: the graph, its builder and its evaluator."""

@@ -10,11 +10,15 @@ from kreg.core.case import Array
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, suggestion
 from kreg.registry import Op
-from kreg.runtime.calls import is_on_device
 
 # Arguments that tf.raw_ops calls something else than op definitions, and so registries, do.
 _RENAMED = dict.fromkeys(("reduction_indices", "dimension", "dim", "split_dim", "squeeze_dims"), "axis")
 _RENAMED |= {"t": "x", "e": "y"}
+
+
+def is_on_device(value: Any) -> bool:
+    """Whether it is a pyopencl array. Asking by its class would load the OpenCL drivers."""
+    return hasattr(type(value), "with_queue")
 
 
 def split_arguments(op: Op, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

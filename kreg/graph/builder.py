@@ -1,7 +1,7 @@
-"""Builds a net op by op, inferring shapes and folding constants on the way."""
+"""Builds a graph op by op, inferring shapes and folding constants on the way."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,104 +9,105 @@ import numpy as np
 
 from kreg.cases.references import make_problem
 from kreg.core.case import Array
-from kreg.core.errors import KregError
-from kreg.core.problem import Quant, Tensor
+from kreg.core.dtypes import DTYPES, numpy_dtype
+from kreg.core.errors import KregError, Unsupported
+from kreg.core.problem import Problem, Quant, Shape, Tensor
+from kreg.frameworks.roles import roles
 from kreg.graph.arguments import split_arguments, typed_inputs
-from kreg.graph.net import Layer, Net, evaluate, grouped_inputs, stored
-from kreg.registry import Registry
+from kreg.graph.evaluator import evaluate, stored
+from kreg.graph.graph import Graph, Layer, grouped_inputs
+from kreg.graph.value import Value
+from kreg.registry import Op, Registry
+from kreg.registry.problems import TooManyElements
 
+__all__ = ["Builder", "Draw", "Value"]
 
-@dataclass(frozen=True)
-class Value:
-    """A tensor of a net under construction."""
-
-    builder: "Builder"
-    name: str
-
-    @property
-    def tensor(self) -> Tensor:
-        return self.builder.net.tensors[self.name]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.tensor.shape
-
-    @property
-    def dtype(self) -> str:
-        return self.tensor.dtype
-
-    @property
-    def size(self) -> int:
-        return self.tensor.size
-
-    @property
-    def rank(self) -> int:
-        return self.tensor.rank
-
-    @property
-    def const(self) -> bool:
-        return self.tensor.const
-
-    @property
-    def quant(self) -> Quant | None:
-        return self.tensor.quant
-
-    @property
-    def array(self) -> Array:
-        if not self.const:
-            raise KregError(f"the values of {self.name} are not known until the graph runs")
-        return self.builder.net.constants[self.name]
-
-    @property
-    def layer(self) -> Layer | None:
-        return self.builder.producers.get(self.name) or self.builder.net.folded.get(self.name)
-
-    @property
-    def op(self) -> str | None:
-        """The op that computes it, if any."""
-        return self.layer.problem.op if self.layer else None
-
-    @property
-    def attrs(self) -> dict[str, Any]:
-        return self.layer.problem.attrs if self.layer else {}
-
-    @property
-    def inputs(self) -> dict[str, Any]:
-        """Its op's inputs, by kernel name."""
-        if not self.layer:
-            return {}
-        values = {name: Value(self.builder, source) for name, source in self.layer.inputs.items()}
-        return grouped_inputs(self.builder.registry.op_of(self.layer.problem), values)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.asarray(self.array, dtype)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __repr__(self) -> str:
-        return f"<{self.name}: {self.dtype} {self.shape}>"
+Draw = Callable[[np.random.Generator], Array]
+_WIDER = dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32") | {"uint32": "int64"}
 
 
 class Builder:
-    """`builder.Conv2D(x, w, strides=...)` adds an op, as `kreg.ops` would run it, and returns its Value(s)."""
+    """`g.Conv2D(x, w, strides=...)` adds an op, with the arguments of `kreg.ops`, and returns its Value(s).
 
-    def __init__(self, registry: Registry, net: Net | None = None) -> None:
-        self.registry, self.net = registry, net or Net()
-        self.producers: dict[str, Layer] = {name: layer for layer in self.net.layers for name in layer.outputs.values()}
+    An op of constants is computed at once. With `converts`, as for a model's mappings, arrays take the type of the
+    other inputs, narrow integers are widened for an op that has no kernel for them, and several results are a list.
+    """
+
+    def __init__(self, registry: Registry, graph: Graph[Layer] | None = None, converts: bool = False) -> None:
+        self.registry, self.graph, self.converts = registry, graph or Graph(), converts
+        self.producers = {name: layer for layer in self.graph.layers for name in layer.outputs.values()}
+        self.label = ""  # the model's node that is being bound; new tensors and layers are named after it
+        self.ask: Callable[[str], Array] | None = None  # gives the values of a tensor that is not constant
+        self.draws: dict[str, Draw] = {}  # the inputs that are filled at random for each call
+        self._dense: dict[tuple[str, Shape], Value] = {}
+
+    def value(self, name: str) -> Value:
+        return Value(self, name, tuple(range(self.graph.tensors[name].rank)))
+
+    def declare(self, name: str, tensor: Tensor) -> Value:
+        while name in self.graph.tensors:
+            name = f"{name}#{len(self.graph.tensors)}"
+        self.graph.tensors[name] = tensor
+        return self.value(name)
 
     def input(self, name: str, shape: Sequence[int], dtype: str = "float32", quant: Quant | None = None) -> Value:
-        value = self._value(name, Tensor(tuple(shape), dtype, quant=quant))
-        self.net.inputs[name] = value.name
+        value = self.declare(name, Tensor(tuple(shape), dtype, quant=quant))
+        self.graph.inputs[value.name if name in self.graph.inputs else name] = value.name
         return value
 
-    def constant(self, array: Any, name: str = "constant", quant: Quant | None = None) -> Value:
-        """float64 is rounded to float32."""
-        array = np.asarray(array)
-        array = array.astype(np.float32) if array.dtype == np.float64 else array
-        value = self._value(name, Tensor(array.shape, array.dtype.name, True, quant))
-        self.net.constants[value.name] = array
+    def constant(self, array: Any, dtype: str | None = None, quant: Quant | None = None, name: str = "") -> Value:
+        """Without a `dtype`, float64 is rounded to float32. Text that names no type is taken as the `name`."""
+        if dtype is not None and dtype not in DTYPES and dtype not in np.sctypeDict:
+            dtype, name = None, dtype
+        array = np.asarray(array, numpy_dtype(dtype) if dtype else None)
+        array = array.astype(np.float32) if array.dtype == np.float64 and not dtype else array
+        value = self.declare(name or self._named("constant"), Tensor(array.shape, array.dtype.name, True, quant))
+        self.graph.constants[value.name] = array
         return value
+
+    def random(self, shape: Sequence[int], dtype: str, draw: Draw) -> Value:
+        """A tensor that `draw(generator)` fills anew for each call."""
+        value = self.input(self._named("random"), shape, dtype)
+        self.draws[value.name] = partial(_drawn, draw, value.tensor)
+        return value
+
+    def array_of(self, name: str) -> Array:
+        tensor = self.graph.tensors[name]
+        if name in self.graph.constants:
+            return self.graph.constants[name]
+        if not tensor.size:
+            return np.empty(tensor.shape, numpy_dtype(tensor.dtype))
+        if not self.ask:
+            raise KregError(f"the values of {name} are not known until the graph runs")
+        return self.ask(name)
+
+    def dense(self, value: Value) -> Value:
+        """The value, stored in its own order."""
+        if value.perm == tuple(range(value.rank)):
+            return value
+        if (value.name, value.perm) not in self._dense:
+            wide = [axis for axis in value.perm if value.tensor.shape[axis] != 1]
+            if value.const:
+                array = np.ascontiguousarray(value.array)
+                moved = self.constant(array, value.dtype, value.quant, f"{value.name}/transposed")
+            elif wide == sorted(wide):
+                moved = self.basic("reshape", value.stored, value.shape)
+            else:
+                moved = self.basic("transpose", value.stored, value.perm)
+            self._dense[value.name, value.perm] = moved
+        return self._dense[value.name, value.perm]
+
+    def forget_transposes(self) -> None:
+        """For a caller that may have thrown away the layers that made them."""
+        self._dense.clear()
+
+    def basic(self, job: str, x: Value, *args: Any) -> Value:
+        """Adds the op that templates/tensorflow/roles.toml names for a job. Moved data keeps its quantisation."""
+        return self.call(roles()["basic"][job], x, *args, output_quant=x.quant)
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        op = self.registry.op(roles()["basic"]["cast"])
+        return self.call(op.name, x, **{str(op.table.output_dtype): dtype})
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if op.startswith("_"):
@@ -115,42 +116,124 @@ class Builder:
 
     def call(self, op_name: str, /, *args: Any, output_quant: Quant | None = None, **keywords: Any) -> Any:
         given = [item for v in (*args, *keywords.values()) for item in (v if isinstance(v, list | tuple) else [v])]
-        quantized = bool(output_quant) or any(isinstance(value, Value) and value.quant for value in given)
-        op = self.registry.op(op_name, quantized)
+        op = self.registry.op(op_name, bool(output_quant) or any(isinstance(x, Value) and x.quant for x in given))
         inputs, attrs = split_arguments(op, args, keywords)
-        typed = typed_inputs(op, op.flatten(inputs), (Value,))
-        values = {name: value if isinstance(value, Value) else self.constant(value) for name, value in typed.items()}
-        if any(value.builder.net is not self.net for value in values.values()):
-            raise KregError(f"{op.name} was given a tensor of another graph")
-        specs = grouped_inputs(op, {name: value.tensor for name, value in values.items()})
-        problem = make_problem(self.registry, op, specs, attrs, output_quant=output_quant)
-        name = keywords.get("name") or op.name
-        outputs = {key: self._value(name, tensor) for key, tensor in problem.outputs.items()}
-        names = {key: value.name for key, value in outputs.items()}
-        name = next(iter(names.values()))
-        self.add(Layer(name, problem, {key: value.name for key, value in values.items()}, names, (name,)))
-        grouped = op.group(outputs)
+        grouped = op.group(self.apply(op, op.flatten(inputs), attrs, output_quant, keywords.get("name") or ""))
         results = [grouped[key] for key in op.table.outputs]
-        return results[0] if len(results) == 1 else tuple(results)
+        if self.converts:
+            results = [result for result in results if result is not None]
+        return results[0] if len(results) == 1 else results if self.converts else tuple(results)
+
+    def apply(
+        self,
+        op: Op,
+        inputs: Mapping[str, Any],
+        attrs: Mapping[str, Any],
+        output_quant: Quant | None = None,
+        names: str | Sequence[str] = "",
+    ) -> dict[str, Value]:
+        """As `call`, with inputs and outputs by kernel name. `names` are for the outputs."""
+        values = self._values(op, inputs)
+        add = partial(self._in_stored_order, op, attrs=attrs, quant=output_quant, names=names)
+        lead = values.get(op.typed_by) or values.get(f"{op.typed_by}0")
+        if not (self.converts and lead) or all(x.const for x in values.values()):
+            return add(values)
+        taken = {dtype for kernel in self.registry.kernels(op.name) for dtype in kernel.dtypes}
+        if lead.dtype in taken or not taken:
+            return add(values)
+        wider = _WIDER.get(lead.dtype, "")
+        if wider not in taken or lead.quant or op.table.output_dtype in op.attrs:
+            raise Unsupported(f"no kernel of {op.name} takes {lead.dtype}")
+        results = add({key: x if key in op.table.input_dtypes else x.astype(wider) for key, x in values.items()})
+        return results if op.table.output_dtype else {key: y.astype(lead.dtype) for key, y in results.items()}
+
+    def _values(self, op: Op, given: Mapping[str, Any]) -> dict[str, Value]:
+        if any(isinstance(x, Value) and x.builder.graph is not self.graph for x in given.values()):
+            raise KregError(f"{op.name} was given a tensor of another graph")
+        if not self.converts:
+            typed = typed_inputs(op, given, (Value,))
+            return {key: x if isinstance(x, Value) else self.constant(x) for key, x in typed.items()}
+        fixed = op.table.input_dtypes
+        dtype = next((x.dtype for key, x in given.items() if isinstance(x, Value) and key not in fixed), "float32")
+        return {key: x if isinstance(x, Value) else self.constant(x, fixed.get(key, dtype)) for key, x in given.items()}
+
+    def _in_stored_order(self, op: Op, inputs: dict[str, Value], **rest: Any) -> dict[str, Value]:
+        """An elementwise op works in the stored order of its largest input."""
+        if not op.table.expr or op.table.params or "data_format" in op.attrs:
+            return self._layer(op, inputs, **rest)
+        lead = max(inputs.values(), key=lambda x: (x.rank, not x.const, x.size, x != x.stored))
+        if lead == lead.stored:
+            return self._layer(op, inputs, **rest)
+        order = np.argsort(lead.perm).tolist()
+
+        def aligned(x: Value) -> Value:
+            if x.size == 1 and x.rank < lead.rank:
+                return x
+            x = x.reshape((1,) * (lead.rank - x.rank) + x.shape).transpose(order)
+            is_row = x.const and not lead.const and x.size == x.shape[-1]
+            return x.reshape(x.shape[-1:]) if is_row else x
+
+        results = self._layer(op, {key: aligned(x) for key, x in inputs.items()}, **rest | {"names": ""})
+        return {key: result.transpose(lead.perm) for key, result in results.items()}
+
+    def _layer(
+        self,
+        op: Op,
+        inputs: dict[str, Value],
+        attrs: Mapping[str, Any],
+        quant: Quant | None,
+        names: str | Sequence[str],
+    ) -> dict[str, Value]:
+        inputs = {key: self.dense(x) for key, x in inputs.items()}
+        # Only constants are ever float64. References compute in that type anyway, so they are folded as float32 is.
+        doubles = {key: replace(x.tensor, dtype="float32") for key, x in inputs.items() if x.dtype == "float64"}
+        problem = self._problem(op, {key: x.tensor for key, x in inputs.items()} | doubles, attrs, quant)
+        wanted = [names] * len(problem.outputs) if isinstance(names, str) else [*names, *[""] * len(problem.outputs)]
+        outputs = {}
+        for (key, tensor), name in zip(problem.outputs.items(), wanted, strict=False):
+            widened = doubles and tensor.dtype == "float32" and not op.table.output_dtype
+            outputs[key] = self.declare(
+                name or self._named(op.name), replace(tensor, dtype="float64") if widened else tensor
+            )
+        wiring = [{key: value.name for key, value in side.items()} for side in (inputs, outputs)]
+        name = next(iter(wiring[1].values()))
+        name = self.label if self.label and names else name
+        self.add(Layer(name, problem, wiring[0], wiring[1], (self.label or name,)))
+        return outputs
+
+    def _problem(self, op: Op, specs: dict[str, Tensor], attrs: Mapping[str, Any], quant: Quant | None) -> Problem:
+        try:
+            return make_problem(self.registry, op, grouped_inputs(op, specs), attrs, output_quant=quant)
+        except TooManyElements as error:  # its batch may yet be split; planning refuses it if not
+            if not (self.converts and error.problem):
+                raise
+            return error.problem
 
     def add(self, layer: Layer) -> None:
-        """Appends a layer whose tensors are known, or computes it now if all its inputs are constant."""
-        net = self.net
-        if not all(name in net.constants for name in layer.inputs.values()):
-            net.layers.append(layer)
+        """Appends a layer whose tensors are declared, or computes it now if its result needs no run."""
+        graph = self.graph
+        is_empty = not any(tensor.size for tensor in layer.problem.outputs.values())
+        if is_empty:
+            results = {key: np.empty(tensor.shape) for key, tensor in layer.problem.outputs.items()}
+        elif all(name in graph.constants or not graph.tensors[name].size for name in layer.inputs.values()):
+            results = evaluate(self.registry, layer.problem, {k: self.array_of(v) for k, v in layer.inputs.items()})
+        else:
+            graph.layers.append(layer)
             self.producers.update(dict.fromkeys(layer.outputs.values(), layer))
             return
-        results = evaluate(self.registry, layer.problem, {k: net.constants[v] for k, v in layer.inputs.items()})
         for key, name in layer.outputs.items():
-            net.tensors[name] = replace(net.tensors[name], const=True)
-            net.constants[name], net.folded[name] = stored(results[key], net.tensors[name]), layer
+            graph.tensors[name] = replace(graph.tensors[name], const=True)
+            graph.constants[name] = stored(results[key], graph.tensors[name])
+            if not is_empty:
+                graph.folded[name] = layer
 
-    def finish(self, outputs: Mapping[str, Value]) -> Net:
-        self.net.outputs = {name: value.name for name, value in outputs.items()}
-        return self.net.pruned()
+    def finish(self, outputs: Mapping[str, Value]) -> Graph[Layer]:
+        self.graph.outputs = {name: self.dense(value).name for name, value in outputs.items()}
+        return self.graph.pruned()
 
-    def _value(self, name: str, tensor: Tensor) -> Value:
-        while name in self.net.tensors:
-            name = f"{name}#{len(self.net.tensors)}"
-        self.net.tensors[name] = tensor
-        return Value(self, name)
+    def _named(self, part: str) -> str:
+        return f"{self.label}/{part}" if self.label else part
+
+
+def _drawn(draw: Draw, tensor: Tensor, generator: np.random.Generator) -> Array:
+    return stored(draw(generator), tensor)

@@ -110,10 +110,25 @@ class Recorder:
             self._add_work(record, case.problem)
         return self._add(record, case.problem, plan)
 
-    def add_layer(self, name: str, problem: Problem, kernel: str, config: Config, plan: Plan, us: float) -> Record:
-        """One step of a whole model."""
-        record = Record("layer", problem.op, kernel, problem.label, "pass", "captured", config=dict(config), us=us)
-        record.source = name
+    def add_layer(
+        self,
+        name: str,
+        problem: Problem,
+        kernel: str,
+        config: Config,
+        plan: Plan,
+        us: float | None,
+        trial: Trial | None = None,
+    ) -> Record:
+        """One step of a whole model. `trial` is its verdict, if it was checked."""
+        record = _record("layer", problem.op, None, config, trial or Trial("pass"))
+        record.kernel, record.case, record.origin, record.source, record.us = (
+            kernel,
+            problem.label,
+            "captured",
+            name,
+            us,
+        )
         self._add_work(record, problem)
         return self._add(record, problem, plan)
 

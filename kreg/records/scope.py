@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from kreg.capture.models import open_models
 from kreg.cases import tables
 from kreg.cases.keywords import keyword_matcher
-from kreg.cases.models import open_models
 from kreg.cases.sheets import cell_value, column_name
 from kreg.cases.supply import CaseSupply
 from kreg.check.settings import Checks
@@ -144,7 +144,7 @@ class Scope:
     def _fused_cases(self, selector: Selector) -> list[Case]:
         if not self.model or self.no_fuse or self.table:
             return []
-        from kreg.graph.cases import fused_cases
+        from kreg.model_check.cases import fused_cases
 
         return fused_cases(selector, self.supply.packs, self.precision)
 
@@ -163,7 +163,7 @@ class Scope:
     def tests_to_run(
         self, selector: Selector, checks: Checks, own: list[Test], names: Sequence[str], kernel: str, repeat: int = 1
     ) -> list[Test]:
-        from kreg.graph.cases import fusion_tests
+        from kreg.model_check.cases import fusion_tests
 
         tests = own if checks.drawn else self.references.for_testing(own, selector.device, self.precision)
         if not (checks.drawn or self.table or self.no_fuse):

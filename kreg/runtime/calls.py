@@ -1,4 +1,4 @@
-"""Calls a schedule on the caller's arrays: NumPy's, or pyopencl's on the caller's own queue."""
+"""Calls a schedule on the caller's pyopencl arrays, on the caller's own queue."""
 
 import threading
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kreg.core.case import Array
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError
 from kreg.core.schedule import Place, Schedule
@@ -16,11 +15,16 @@ from kreg.runtime.session import Session
 
 # isort: split
 # The drivers module must load pyopencl first.
+import pyopencl.array
 from pyopencl.array import Array as DeviceArray
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 
-def is_on_device(value: Any) -> bool:
+def to_device(queue: Any, array: Any) -> Any:
+    return array if isinstance(array, DeviceArray) else pyopencl.array.to_device(queue, array)
+
+
+def _is_on_device(value: Any) -> bool:
     return isinstance(value, DeviceArray)
 
 
@@ -40,25 +44,6 @@ class CallerQueue:
             self.pool.free_held()
 
 
-class HostCall:
-    """Takes and gives NumPy arrays, in the order of the schedule's ports. With `repack`, weights are packed anew."""
-
-    def __init__(self, session: Session, schedule: Schedule, repack: bool = False) -> None:
-        self._pipeline, self._repack, self._lock = Pipeline(session, schedule), repack, threading.Lock()
-        self.nbytes = schedule.peak_bytes
-
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        pipeline = self._pipeline
-        with self._lock:
-            pipeline.write(dict(zip(pipeline.schedule.inputs, arrays, strict=True)))
-            for executable in pipeline.executables if self._repack else ():
-                executable.pack()
-            pipeline.enqueue()
-            outputs = pipeline.read()
-            pipeline.save_binaries()
-        return list(outputs.values())
-
-
 class DeviceCall:
     """Takes arrays of either kind, as `examples` are, and gives pyopencl arrays without waiting for them.
 
@@ -71,7 +56,7 @@ class DeviceCall:
         ports = [*schedule.inputs.values(), *schedule.outputs.values()]
         if any(port.tensor.dtype != port.dtype for port in ports):
             raise KregError("pyopencl arrays are not converted to a narrower precision; make them float16 instead")
-        for array in filter(is_on_device, examples):
+        for array in filter(_is_on_device, examples):
             if array.context != session.context:
                 raise KregError("the pyopencl arrays belong to different contexts")
             if not array.flags.c_contiguous:
@@ -130,7 +115,7 @@ class DeviceCall:
 
     def _buffer(self, array: Any) -> Any:
         """For an array that is on the host, empty, on another queue, or part of a larger one."""
-        if not is_on_device(array):
+        if not _is_on_device(array):
             buffer = self._pool(array.nbytes or 4)
             self._session.upload(buffer, np.asarray(array))
             return buffer

@@ -1,27 +1,29 @@
 """A schedule bound to device memory."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from kreg.core.case import Array, Arrays
-from kreg.core.device import Device
 from kreg.core.dtypes import numpy_dtype
-from kreg.core.errors import BuildError
+from kreg.core.errors import KregError, UnusablePlan
 from kreg.core.schedule import Place, Schedule, Stage
-from kreg.runtime.drivers import handles
+from kreg.runtime import weights
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
+from kreg.runtime.weights import DeviceWeights
 
-_WIDEST_VECTOR = 128  # bytes
+_PATIENCE = 3600.0  # seconds for one launch in the caller's process, where only a remote device can enforce a limit
 
 
-def buffer_alignment(device: Device) -> int:
-    """Where a sub-buffer may start, in bytes."""
-    handle = handles().get(device)
-    return max(handle.mem_base_addr_align // 8, _WIDEST_VECTOR) if handle else 4096
+class StageRefused(KregError):
+    """The driver would not build or launch a stage. Another configuration may do."""
+
+    def __init__(self, stage: Stage, cause: UnusablePlan) -> None:
+        super().__init__(f"{stage.name}: {stage.problem.op}.{stage.kernel} cannot run: {cause}")
+        self.stage, self.cause = stage, cause
 
 
 class Pipeline:
@@ -38,26 +40,47 @@ class Pipeline:
         self.executables: list[Executable] = []
         unused = {place.arena for place in borrowed}
         self._arenas = [session.allocate(0 if index in unused else size) for index, size in enumerate(schedule.arenas)]
-        self._divided = schedule.divided_arenas
+        self._divided, self._resident = schedule.divided_arenas, schedule.resident_constants
         self._regions: dict[Place, Any] = {}
-        self._resident: dict[str, Any] = dict.fromkeys(schedule.resident_constants)
         self._users: dict[Place, list[tuple[Executable, str]]] = defaultdict(list)
+        self._keys: dict[str, Hashable] = {}
+        self._weights: list[DeviceWeights] = []
+        self._repacked: list[Executable] = []  # their weights are inputs
         self._saved = False
+        for name, array in schedule.constants.items():
+            schedule.constants[name], self._keys[name] = (array, name) if stepwise else weights.shared(array)
         for stage in () if stepwise else schedule.stages:
-            self.prepare(stage)
-            self.executables[-1].pack()
-            self.release_raw_weights(stage)
+            try:
+                self._prepare_and_pack(stage)
+            except UnusablePlan as error:
+                raise StageRefused(stage, error) from None
 
-    def prepare(self, stage: Stage) -> Executable:
-        """Builds the next stage and uploads its constants."""
-        buffers = {
-            name: self._constant(location) if isinstance(location, str) else self.region(location)
-            for name, location in stage.buffers.items()
-        }
-        try:
-            executable = Executable(self.session, stage.plan, buffers)
-        except BuildError as error:
-            raise BuildError(f"{stage.name}: {stage.problem.op}.{stage.kernel} does not build: {error}") from None
+    def _prepare_and_pack(self, stage: Stage) -> None:
+        constants = {name: at for name, at in stage.buffers.items() if isinstance(at, str)}
+        key = weights.packing_key(stage.plan, {name: self._keys[at] for name, at in constants.items()})
+        packed = weights.find(self.session, key) if key else None
+        executable = self.prepare(stage, packed.buffers if packed else None)
+        if not packed:
+            executable.pack()
+        if key and not packed:
+            own = {spec.name: executable.buffers[spec.name] for spec in stage.plan.buffers if spec.role == "packed"}
+            sources = tuple(self.schedule.constants[at] for at in constants.values())
+            packed = weights.keep(self.session, key, DeviceWeights(own, sources))
+        self._weights += [packed] if packed else []
+        read_once = {arg for launch in stage.plan.launches if launch.once for arg in launch.args}
+        if any(name in read_once for name in stage.problem.inputs if name not in constants):
+            self._repacked.append(executable)
+        self.release_raw_weights(stage)
+
+    def prepare(self, stage: Stage, packed: Mapping[str, Any] | None = None) -> Executable:
+        """Builds the next stage and uploads its constants. With `packed` buffers, raw weights are not needed."""
+        buffers = dict(packed or {})
+        for name, at in stage.buffers.items():
+            if isinstance(at, Place):
+                buffers[name] = self.region(at)
+            else:
+                buffers[name] = self.session.allocate(0) if packed and at not in self._resident else self._constant(at)
+        executable = Executable(self.session, stage.plan, buffers)
         for name, location in stage.buffers.items():
             if isinstance(location, Place):
                 self._users[location].append((executable, name))
@@ -73,18 +96,18 @@ class Pipeline:
             del self.executables[-1].buffers[name]
 
     def _constant(self, name: str) -> Any:
-        if (buffer := self._resident.get(name)) is None:
-            array = self.schedule.constants[name]
-            buffer = self.session.allocate(array.nbytes)
-            self.session.upload(buffer, array)
-            if name in self._resident:
-                self._resident[name] = buffer
-        return buffer
+        array, key = self.schedule.constants[name], self._keys[name]
+        if not (found := weights.find(self.session, key)):
+            found = DeviceWeights({"": self.session.allocate(array.nbytes)}, (array,))
+            self.session.upload(found.buffers[""], array)
+        if name in self._resident:
+            self._weights.append(weights.keep(self.session, key, found))
+        return found.buffers[""]
 
     def region(self, place: Place) -> Any:
         if place not in self._regions:
             arena, divided = self._arenas[place.arena], place.arena in self._divided
-            self._regions[place] = arena.get_sub_region(place.offset, max(place.nbytes, 1)) if divided else arena
+            self._regions[place] = self.session.region(arena, place.offset, max(place.nbytes, 1)) if divided else arena
         return self._regions[place]
 
     def users(self, place: Place) -> list[tuple[Executable, str]]:
@@ -102,6 +125,16 @@ class Pipeline:
         """Queues one run without waiting. It may overwrite the inputs, unless the schedule keeps its ports apart."""
         for executable in self.executables:
             executable.enqueue()
+
+    def try_out(self, inputs: Mapping[str, Array]) -> None:
+        """A first run, stage by stage, so that a launch that the driver refuses is known by its stage."""
+        self.write(inputs)
+        for stage, executable in zip(self.schedule.stages, self.executables, strict=True):
+            try:
+                executable.run_within(_PATIENCE, pack=executable in self._repacked)
+            except UnusablePlan as error:
+                raise StageRefused(stage, error) from None
+        self.save_binaries()
 
     def read(self) -> Arrays:
         outputs = {}
@@ -122,6 +155,8 @@ class Pipeline:
 
     def __call__(self, inputs: Mapping[str, Array]) -> Arrays:
         self.write(inputs)
+        for executable in self._repacked:
+            executable.pack()
         self.enqueue()
         outputs = self.read()
         self.save_binaries()

@@ -25,6 +25,11 @@ from kreg.core.problem import Quant, Tensor
 FORMAT = 1
 _INDEX = "pack.json"
 _PARTIAL = ".pack-part"
+# Notes that say what a recording has lost. Packs hold these very words, so they cannot change.
+FROZEN_PATH = "branches and loops that depend on the data are fixed as these inputs took them"
+FROZEN_SIZES = "sizes and parameters that depend on the data are fixed as these inputs made them"
+FROZEN_DRAWS = "random ops: one seeded draw of each is stored as a constant"
+FROZEN_STATE = "the model's state is stored as it was before the first call"
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -41,7 +46,7 @@ class Node:
 
 
 @dataclass
-class Graph:
+class Index:
     """Nodes are in running order. A tensor that could not be captured, such as a string, is not in `tensors`."""
 
     nodes: list[Node] = field(default_factory=list)
@@ -53,6 +58,8 @@ class Graph:
     model: str = ""
     gradients: bool = False  # whether the nodes include a backward pass
     format: int = FORMAT
+    resizable: bool | None = None  # whether only the first axes change with the batch size; None if nobody looked
+    by_reference: list[str] = field(default_factory=list)  # tensors that the framework did not give
 
 
 class Pack:
@@ -67,7 +74,7 @@ class Pack:
             version = msgspec.json.decode(index)["format"]
             if version > FORMAT:
                 raise KregError(f"{path}: pack format {version} is newer than this kreg reads; upgrade kreg")
-            self.graph = msgspec.json.decode(index, type=Graph)
+            self.graph = msgspec.json.decode(index, type=Index)
             _check_index(self.graph, self._zip)
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
             raise KregError(f"{path}: cannot be read: {error.strerror}") from None
@@ -101,7 +108,7 @@ class Pack:
             raise KregError(f"{self.path}: is damaged ({damaged}); capture the model again")
 
 
-def _check_index(graph: Graph, archive: zipfile.ZipFile) -> None:
+def _check_index(graph: Index, archive: zipfile.ZipFile) -> None:
     """Nothing later has to doubt a shape or a type."""
     for name, tensor in graph.tensors.items():
         dtype = numpy_dtype(tensor.dtype)
@@ -125,7 +132,7 @@ class PackWriter:
     """Streams arrays to disk. Fill in `graph` inside the `with` block; the file appears only if it ends well."""
 
     def __init__(self, path: Path, compress: bool = False) -> None:
-        self.graph = Graph()
+        self.graph = Index()
         self._path = path
         self._partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(6)}{_PARTIAL}")
         self._method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED

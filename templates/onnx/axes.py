@@ -6,7 +6,7 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError
-from kreg.frameworks.onnx_builder import Builder, Value
+from kreg.graph.builder import Builder, Value
 
 from ..movement.axes import axis_of
 

@@ -8,8 +8,8 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import Unsupported
-from kreg.frameworks.onnx_builder import Builder, Value
 from kreg.frameworks.onnx_model import type_name
+from kreg.graph.builder import Builder, Value
 
 from .axes import along
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError, Unsupported
-from kreg.frameworks.onnx_builder import Builder, Value
 from kreg.frameworks.onnx_model import type_name
+from kreg.graph.builder import Builder, Value
 
 from .axes import axes_of, axis_of, ints, padded, sliced, taken
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import Unsupported
-from kreg.frameworks.onnx_builder import Builder, Value
+from kreg.graph.builder import Builder, Value
 
 from .stored import dequantized_pair
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import Unsupported
-from kreg.frameworks.onnx_builder import Builder, Value
+from kreg.graph.builder import Builder, Value
 
 from .axes import along, axes_of, axis_of, combined, reduced
 from .movement import flatten

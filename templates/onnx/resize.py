@@ -8,7 +8,7 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import KregError, Unsupported
-from kreg.frameworks.onnx_builder import Builder, Value
+from kreg.graph.builder import Builder, Value
 
 from ..resize.op import Scaling
 from .axes import along, axes_of, combined, ints, taken

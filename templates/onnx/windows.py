@@ -12,7 +12,7 @@ from kreg.core.case import Array
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.window import Window, window
-from kreg.frameworks.onnx_builder import Builder, Value
+from kreg.graph.builder import Builder, Value
 
 from ..gemm.view import POINT
 from .axes import along, combined, padded, sliced

@@ -1,92 +1,88 @@
 """LiteRT operators that TensorFlow spells with other inputs, or as several ops."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kreg.core.errors import Unsupported
-from kreg.core.problem import Shape
-from kreg.frameworks.tflite.emitter import Emitter, Value
+from kreg.graph.builder import Builder, Value
+from kreg.importers.tflite.binding import DeclaredResult, NodeAdder
 
 
-def reshaped(graph: Emitter, x: Value, shape: Shape, y: Value | None = None) -> Value:
-    if y is None and x.shape == shape:
-        return x
-    y = y or graph.value("reshaped", x.array.reshape(shape), x.quant)
-    return graph.node("Reshape", {"tensor": x, "shape": graph.constant(shape)}, into=y)
+def reshape(x: Value, inputs: list[Value], new_shape: Sequence[int] | None = None) -> Value:
+    """Old models give the shape as an option, in which [0] stands for a scalar."""
+    if len(inputs) > 1 and inputs[1] and inputs[1].rank == 1 and inputs[1].dtype == "int32":
+        return x.reshape(inputs[1].array)
+    return x.reshape(() if new_shape in (None, (0,)) else new_shape or ())
 
 
-def _binary(graph: Emitter, op: str, a: Value, b: Value | float, y: Value | None = None) -> Value:
-    return graph.node(op, {"x": a, "y": b if isinstance(b, Value) else graph.constant(b, a.dtype)}, into=y)
+def squeeze(x: Value, squeeze_dims: Sequence[int] | None = None) -> Value:
+    gone = [axis % x.rank for axis in squeeze_dims] if squeeze_dims else range(x.rank)
+    return x.reshape([size for axis, size in enumerate(x.shape) if size != 1 or axis not in gone])
 
 
-def reshape(graph: Emitter, x: Value, y: Value) -> None:
-    reshaped(graph, x, y.shape, y)
+def expand_dims(x: Value, inputs: list[Value]) -> Value:
+    axis = int(inputs[1].array.item()) % (x.rank + 1)
+    return x.reshape((*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-def _clamp(graph: Emitter, x: Value, y: Value, low: float, high: float) -> None:
+def dequantize(g: Builder, x: Value) -> Value:
+    return g.Dequantize(x) if x.quant else x.astype("float32")
+
+
+def divide(graph: NodeAdder, inputs: list[Value], y: DeclaredResult, fused: dict[str, str]) -> None:
+    op = "RealDiv" if "float" in y.dtype or y.quant else "TruncateDiv"
+    graph.node(op, {"x": inputs[0], "y": inputs[1]}, fused, y)
+
+
+def count(g: Builder, inputs: list[Value]) -> Value:
+    start, limit, delta = (x.array.item() for x in inputs)
+    return g.constant(np.arange(start, limit, delta), inputs[0].dtype)
+
+
+def _plain(x: Value) -> Value:
     if x.quant:
         raise Unsupported("it has no quantised form")
-    _binary(graph, "Minimum", _binary(graph, "Maximum", x, low), high, y)
+    return x
 
 
-def relu_n1_to_1(graph: Emitter, x: Value, y: Value) -> None:
-    _clamp(graph, x, y, -1, 1)
+def relu_n1_to_1(g: Builder, x: Value) -> Value:
+    return g.Minimum(g.Maximum(_plain(x), -1), 1)
 
 
-def relu_0_to_1(graph: Emitter, x: Value, y: Value) -> None:
-    _clamp(graph, x, y, 0, 1)
+def relu_0_to_1(g: Builder, x: Value) -> Value:
+    return g.Minimum(g.Maximum(_plain(x), 0), 1)
 
 
-def hard_swish(graph: Emitter, x: Value, y: Value) -> None:
+def hard_swish(g: Builder, x: Value, y: DeclaredResult) -> Value:
+    return g.HardSwish(x, output_quant=y.quant) if x.quant else x * g.Relu6(x + 3) / 6
+
+
+def prelu(g: Builder, x: Value, inputs: list[Value], y: DeclaredResult) -> Value:
+    return g.Prelu(x, inputs[1], output_quant=y.quant) if x.quant else g.Relu(x) + g.Minimum(x, 0) * inputs[1]
+
+
+def softmax(g: Builder, x: Value, y: DeclaredResult, beta: float) -> Value:
     if x.quant:
-        graph.node("HardSwish", {"x": x}, into=y)
-        return
-    gate = graph.node("Relu6", {"features": _binary(graph, "AddV2", x, 3)})
-    _binary(graph, "RealDiv", _binary(graph, "Mul", x, gate), 6, y)
+        return g.Softmax(x, beta=beta, output_quant=y.quant)
+    # Scaling the differences from the greatest value, as LiteRT does, keeps its rounding.
+    return g.Softmax(x if beta == 1 else (x - g.Max(x, [-1], keep_dims=True)) * beta)
 
 
-def prelu(graph: Emitter, x: Value, inputs: list[Value], y: Value) -> None:
-    if x.quant:
-        graph.node("Prelu", {"input": x, "alpha": inputs[1]}, into=y)
-        return
-    below = _binary(graph, "Mul", _binary(graph, "Minimum", x, 0), inputs[1])
-    _binary(graph, "AddV2", graph.node("Relu", {"features": x}), below, y)
+def l2_normalization(g: Builder, x: Value) -> Value:
+    return x / g.Maximum(g.Sqrt(g.Sum(g.Square(_plain(x)), [-1], keep_dims=True)), 1e-6)
 
 
-def softmax(graph: Emitter, x: Value, y: Value, beta: float) -> None:
-    if x.quant:
-        graph.node("Softmax", {"logits": x}, {"beta": beta}, y)
-        return
-    if beta != 1:
-        # Scaling the differences from the greatest value, as LiteRT does, keeps its rounding.
-        greatest = graph.node("Max", {"input": x, "reduction_indices": graph.constant([-1])}, {"keep_dims": True})
-        x = _binary(graph, "Mul", _binary(graph, "Sub", x, greatest), beta)
-    graph.node("Softmax", {"logits": x}, into=y)
+def arg_max(g: Builder, inputs: list[Value], y: DeclaredResult) -> Value:
+    return g.ArgMax(inputs[0], inputs[1].array.item(), output_type=y.dtype)
 
 
-def l2_normalization(graph: Emitter, x: Value, y: Value) -> None:
-    if x.quant:
-        raise Unsupported("it has no quantised form")
-    squares = {"input": graph.node("Square", {"x": x}), "reduction_indices": graph.constant([-1])}
-    norm = graph.node("Sqrt", {"x": graph.node("Sum", squares, {"keep_dims": True})})
-    _binary(graph, "RealDiv", x, _binary(graph, "Maximum", norm, 1e-6), y)
+def arg_min(g: Builder, inputs: list[Value], y: DeclaredResult) -> Value:
+    return g.ArgMin(inputs[0], inputs[1].array.item(), output_type=y.dtype)
 
 
-def _arg(graph: Emitter, op: str, inputs: list[Value], y: Value) -> None:
-    axis = graph.constant(inputs[1].array.reshape(()))  # LiteRT also takes a vector of one axis
-    graph.node(op, {"input": inputs[0], "dimension": axis}, {"output_type": y.dtype}, y)
-
-
-def arg_max(graph: Emitter, inputs: list[Value], y: Value) -> None:
-    _arg(graph, "ArgMax", inputs, y)
-
-
-def arg_min(graph: Emitter, inputs: list[Value], y: Value) -> None:
-    _arg(graph, "ArgMin", inputs, y)
-
-
-def strided_slice(graph: Emitter, inputs: list[Value], y: Value, **op: Any) -> None:
+def strided_slice(graph: NodeAdder, inputs: list[Value], y: DeclaredResult, **op: Any) -> None:
     x, begin, end, strides = inputs
     if op["offset"]:
         end = graph.constant(begin.array + end.array)
@@ -94,21 +90,16 @@ def strided_slice(graph: Emitter, inputs: list[Value], y: Value, **op: Any) -> N
     graph.node("StridedSlice", {"input": x, "begin": begin, "end": end, "strides": strides}, masks, y)
 
 
-def space_to_batch(graph: Emitter, inputs: list[Value], y: Value) -> None:
-    x, block, paddings = inputs
+def space_to_batch(g: Builder, inputs: list[Value]) -> Value:
+    x, block, paddings = inputs[0], inputs[1].array, inputs[2].array
     if not x.quant:
-        graph.node("SpaceToBatchND", {"input": x, "block_shape": block, "paddings": paddings}, into=y)
-        return
+        return g.SpaceToBatchND(x, block, paddings)
     # Quantised padding is the zero point, so it is done apart from the shuffle.
-    pads = np.zeros((len(x.shape), 2), np.int32)
-    pads[1 : 1 + len(paddings.array)] = paddings.array
-    padded = graph.value("padded", np.pad(x.array, pads, constant_values=x.quant.zero_point[0]), x.quant)
-    graph.node("Pad", {"input": x, "paddings": graph.constant(pads)}, into=padded)
-    split = [
-        size for extent, step in zip(padded.shape[1:], block.array, strict=False) for size in (extent // step, step)
-    ]
-    blocks = reshaped(graph, padded, (x.shape[0], *split, *x.shape[1 + len(block.array) :]))
-    inner = len(split) + 1
-    axes = [*range(2, inner, 2), 0, *range(1, inner, 2), *range(inner, len(blocks.shape))]
-    shuffled = graph.value("shuffled", blocks.array.transpose(axes), x.quant)
-    reshaped(graph, graph.node("Transpose", {"x": blocks, "perm": graph.constant(axes)}, into=shuffled), y.shape, y)
+    pads = np.zeros((x.rank, 2), np.int32)
+    pads[1 : 1 + len(paddings)] = paddings
+    padded = g.Pad(x, pads, output_quant=x.quant)
+    split = [size for extent, step in zip(padded.shape[1:], block, strict=False) for size in (extent // step, step)]
+    rest, inner = x.shape[1 + len(block) :], len(split) + 1
+    blocks = padded.reshape((x.shape[0], *split, *rest))
+    shuffled = g.dense(blocks.transpose([*range(2, inner, 2), 0, *range(1, inner, 2), *range(inner, blocks.rank)]))
+    return shuffled.reshape((-1, *split[::2], *rest))

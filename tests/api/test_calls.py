@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cachetools import LRUCache
 
 import kreg
-from kreg.api import engine
-from kreg.cases.models import DEFAULT_PACK
+from kreg.capture.models import DEFAULT_PACK
+from kreg.compile import engine
 from kreg.runtime.calls import DeviceArray
 from kreg.runtime.drivers import cl
 from kreg.runtime.executable import Executable
@@ -128,7 +129,7 @@ def test_threads_do_not_see_each_others_data(ops):
 
 
 def test_the_cache_is_bounded(ops, monkeypatch):
-    monkeypatch.setattr(engine, "MAX_CALLS", 4)
+    monkeypatch.setattr(engine.engine_for(), "calls", LRUCache(4))
     for size in (*range(1, 9), 1):
         close(ops.Relu(A[:size]), np.maximum(A[:size], 0))
     assert len(engine.engine_for().calls) == 4
@@ -172,7 +173,7 @@ def test_a_fused_function_is_one_layer_and_is_traced_once_for_each_size(queue):
     for a in (A, A[:5], B):
         close(layer(a, B), np.maximum(a @ B, 0))
     assert traced == [(16, 16), (5, 16)]
-    call, _ = next(reversed(engine.engine_for().calls.values()))
+    call = next(reversed(list(engine.engine_for().calls.values()))).call
     assert len(call._pipeline.schedule.stages) == 1
     close(layer(A, b=kreg.constant(B), gain=-2), np.maximum(-2 * A @ B, 0))
     close(layer(resident(queue, A), resident(queue, B)).get(), np.maximum(A @ B, 0))

@@ -3,7 +3,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from kreg.cases.models import open_model
+from kreg.capture.models import open_model
 from kreg.cases.supply import CaseSupply
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite

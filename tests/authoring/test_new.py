@@ -2,7 +2,7 @@ import pytest
 
 from kreg import KregError
 from kreg.authoring.new import add_kernel
-from kreg.cases.models import open_model
+from kreg.capture.models import open_model
 from kreg.cases.supply import CaseSupply
 from kreg.frameworks.process import has_tensorflow
 from kreg.registry import load_registry

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kreg.frameworks import tf
+from kreg.capture import tensorflow as tf
 from kreg.frameworks.process import has_tensorflow, tensorflow_process
 from kreg.registry.hooks import Hook
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kreg.capture.models import open_model, open_models
 from kreg.cases.captured import captured_cases
-from kreg.cases.models import open_model, open_models
 from kreg.core.errors import KregError
 
 MODELS = Path(__file__).with_name("small_models.py")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kreg.cases.models import DEFAULT_PACK
+from kreg.capture.models import DEFAULT_PACK
 from kreg.core.errors import KregError
 from kreg.mokt import TestData, TestEnvironment, test_kernel_from_file
 

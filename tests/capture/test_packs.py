@@ -8,11 +8,11 @@ import zipfile
 import numpy as np
 import pytest
 
-from kreg.cases.models import DEFAULT_PACK, open_model
+from kreg.capture import tensorflow as tf
+from kreg.capture.models import DEFAULT_PACK, open_model
 from kreg.cases.supply import Supply
 from kreg.core.errors import KregError
 from kreg.core.files import DATA
-from kreg.frameworks import tf
 from kreg.frameworks.formats import identify
 from kreg.store.pack import Pack, PackWriter
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kreg.capture.models import open_model
 from kreg.cases.captured import captured_cases
-from kreg.cases.models import open_model
 
 ZOO = Path(__file__).with_name("zoo.py")
 NAMES = runpy.run_path(str(ZOO))

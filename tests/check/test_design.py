@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from kreg.capture.models import open_model
 from kreg.cases.edge import Edges
 from kreg.cases.fills import random_inputs
-from kreg.cases.models import open_model
 from kreg.cases.references import reference
 from kreg.check.suite import Test, Tester
 from kreg.core.case import Case

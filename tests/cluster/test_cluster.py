@@ -14,7 +14,7 @@ from dataclasses import replace
 import pytest
 
 from kreg import KregError
-from kreg.cases.models import open_model
+from kreg.capture.models import open_model
 from kreg.cases.supply import CaseSupply
 from kreg.check.runner import Cancelled
 from kreg.check.settings import Checks

@@ -11,11 +11,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from kreg.compile.planner import Options, plan_graph
 from kreg.core.errors import KregError
 from kreg.core.problem import Quant
 from kreg.export import folder, subject
 from kreg.graph.builder import Builder
-from kreg.graph.planner import Options, plan_net
 from kreg.runtime.pipeline import Pipeline
 from kreg.runtime.profiles import read_target
 from kreg.runtime.session import Session
@@ -55,7 +55,7 @@ def small(registry, device):
     w = graph.constant(rng.integers(-99, 99, (3, 3, 3, 8)).astype(np.int8), quant=Quant((0.004,), (0,)))
     y = graph.call("Conv2D", input=x, filter=w, padding="SAME", output_quant=Quant((0.05,), (-3,)))
     net = graph.finish({"steps": y, "real": graph.call("Dequantize", input=y)})
-    schedule = plan_net(subject.DeviceSelector(registry, device), net, Options(alignment=subject.ALIGNMENT)).schedule
+    schedule = plan_graph(subject.DeviceSelector(registry, device), net, Options(alignment=subject.ALIGNMENT)).schedule
     inputs = {name: rng.normal(size=(1, 5, 5, 3)).astype(np.float32) for name in schedule.inputs}
     return subject.Subject(schedule, inputs, Pipeline(Session.open(device), schedule)(inputs), {"steps": 0, "real": 0})
 
@@ -73,7 +73,7 @@ def data(built, tmp_path):
 
 
 def test_a_model_builds_and_passes_its_self_test(kreg_cli, tmp_path):
-    from kreg.cases.models import DEFAULT_PACK
+    from kreg.capture.models import DEFAULT_PACK
 
     report = kreg_cli("export", DEFAULT_PACK, "-o", "out", "--json").json
     printed = selftest(build(tmp_path / "out"))
@@ -175,7 +175,7 @@ int main(int argc, char **argv) {
 def test_a_caller_s_own_queue_and_buffers(registry, device, tmp_path, precision):
     graph = Builder(registry)
     net = graph.finish({"y": graph.call("Relu", features=graph.input("x", (4, 8), "float32"))})
-    schedule = plan_net(subject.DeviceSelector(registry, device), net, Options(precision)).schedule
+    schedule = plan_graph(subject.DeviceSelector(registry, device), net, Options(precision)).schedule
     zeros = np.zeros((4, 8), np.float32)
     folder.write(
         tmp_path, folder.render(subject.Subject(schedule, {"x": zeros}, {"y": zeros}, {"y": 0}), device, "net")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from kreg.cases.models import DEFAULT_PACK
+from kreg.capture.models import DEFAULT_PACK
 from kreg.graph.builder import Builder
-from kreg.graph.meaning import Meaning
+from kreg.model_check.expectations import Expectations
 from kreg.store.pack import Pack
 from kreg.tune.selection import Selector
 
@@ -33,7 +33,7 @@ def by_references(registry):
     """A net's outputs in float64, with no kernel involved."""
 
     def evaluate(net, inputs):
-        meaning = Meaning(registry, net, {net.inputs[key]: array for key, array in inputs.items()}.get)
+        meaning = Expectations(registry, net, {net.inputs[key]: array for key, array in inputs.items()}.get)
         return {key: meaning.value(name).reshape(net.tensors[name].shape) for key, name in net.outputs.items()}
 
     return evaluate

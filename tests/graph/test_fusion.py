@@ -3,13 +3,13 @@ import random
 import numpy as np
 import pytest
 
+from kreg.compile.planner import plan_graph
 from kreg.core.errors import KregError
 from kreg.graph.builder import Builder
-from kreg.graph.cases import find_case, fused_cases, fusion_tests
-from kreg.graph.fusion import fused
-from kreg.graph.planner import plan_net
-from kreg.graph.reading import read_net
-from kreg.graph.rules import load_rules, rule_faults
+from kreg.importers.packs import read_pack
+from kreg.model_check.cases import find_case, fused_cases, fusion_tests
+from kreg.passes.fusion import fused
+from kreg.passes.rules import load_rules, rule_faults
 from kreg.registry import load_registry
 from kreg.runtime.pipeline import Pipeline
 from kreg.runtime.session import Session
@@ -80,7 +80,7 @@ def test_fusion_never_changes_what_a_graph_means(registry, by_references):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_graphs_run(registry, selector, by_references, seed):
     net, inputs = random_net(registry, seed)
-    outputs = Pipeline(Session.open(selector.device), plan_net(selector, net).schedule)(inputs)
+    outputs = Pipeline(Session.open(selector.device), plan_graph(selector, net).schedule)(inputs)
     for key, expected in by_references(net, inputs).items():
         np.testing.assert_allclose(outputs[key], expected, atol=1e-5 * np.abs(expected).max())
 
@@ -128,7 +128,7 @@ def test_every_built_in_rule_is_valid_and_agrees_with_its_chain(registry, select
 
 
 def test_tuning_gets_the_problems_that_a_run_launches(registry, selector, digits):
-    stages = plan_net(selector, read_net(registry, digits)).schedule.stages
+    stages = plan_graph(selector, read_pack(registry, digits)).schedule.stages
     cases = fused_cases(selector, [digits])
     assert {case.problem for case in cases} == {stage.problem for stage in stages}
     assert sum(case.count for case in cases) == len(stages)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kreg.compile.memory import Life, assign, assign_whole, largest_live_set
+from kreg.compile.planner import Options, plan_graph
 from kreg.graph import memory
 from kreg.graph.builder import Builder
-from kreg.graph.memory import Life, assign, assign_whole, largest_live_set
-from kreg.graph.planner import Options, plan_net
-from kreg.graph.reading import read_net
+from kreg.importers.packs import read_pack
 from kreg.runtime.pipeline import Pipeline
 from kreg.runtime.session import Session
 from kreg.tune.selection import Selector
@@ -51,7 +51,7 @@ def test_nvidia_gets_no_sub_buffers_and_the_same_results(registry, device, selec
         x = g.AddV2(x, g.MatMul(wide, rng.standard_normal((width, 16), np.float32)))
     net, inputs = g.finish({"y": x}), {"x": rng.standard_normal((4, 16), np.float32)}
     selectors = (selector, Selector(registry, replace(device, kind="gpu", vendor="nvidia")))
-    on_cpu, on_gpu = (plan_net(each, net, Options(fuse=False, kernel="plain")).schedule for each in selectors)
+    on_cpu, on_gpu = (plan_graph(each, net, Options(fuse=False, kernel="plain")).schedule for each in selectors)
     assert on_cpu.divided_arenas
     assert not on_gpu.divided_arenas
     assert on_gpu.activation_bytes <= 1.3 * on_gpu.largest_live_set
@@ -84,8 +84,8 @@ def test_ranges_stay_merged_when_everything_is_alive(monkeypatch):
 
 @pytest.mark.parametrize("fuse", [True, False])
 def test_the_default_model_reuses_its_buffers(registry, selector, digits, fuse):
-    planned = plan_net(selector, read_net(registry, digits), Options(fuse=fuse))
-    every_tensor = sum(planned.net.tensors[layer.output].size * 4 for layer in planned.layers)
+    planned = plan_graph(selector, read_pack(registry, digits), Options(fuse=fuse))
+    every_tensor = sum(planned.graph.tensors[layer.output].size * 4 for layer in planned.layers)
     assert planned.schedule.activation_bytes <= 1.3 * planned.schedule.largest_live_set < every_tensor
 
 
@@ -93,6 +93,6 @@ def test_views_launch_nothing_and_constants_are_folded(selector, g):
     x = g.input("x", (2, 6))
     offset = g.Mul(g.Reshape(np.arange(12, dtype=np.float32), [3, 4]), 2.0)
     y = g.ExpandDims(g.AddV2(g.Reshape(x, [3, 4]), offset), 0)
-    schedule = plan_net(selector, g.finish({"y": y}), Options(fuse=False)).schedule
+    schedule = plan_graph(selector, g.finish({"y": y}), Options(fuse=False)).schedule
     assert [stage.problem.op for stage in schedule.stages] == ["AddV2"]
     np.testing.assert_array_equal(*schedule.constants.values(), 2 * np.arange(12).reshape(3, 4))

@@ -3,16 +3,16 @@ import json
 import numpy as np
 import pytest
 
-from kreg.cases.models import DEFAULT_PACK
+from kreg.capture.models import DEFAULT_PACK
+from kreg.compile.planner import Options
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Tensor
-from kreg.graph.blocks import block_results
-from kreg.graph.planner import Options
-from kreg.graph.reading import InMemory, read_block, read_net
-from kreg.graph.running import Wanted, captured_inputs, run_net
-from kreg.graph.streaming import Streamer
+from kreg.importers.packs import InMemory, read_block, read_pack
+from kreg.model_check.blocks import block_results
+from kreg.model_check.running import RunSettings, run_graph
+from kreg.model_check.subjects import as_captured
 from kreg.registry import load_registry
-from kreg.store.pack import Graph, Node
+from kreg.store.pack import Index, Node
 from kreg.tune.selection import Selector
 
 PLANTED = """
@@ -36,7 +36,7 @@ def chain(x, *steps):
         arrays[f"t{number}"] = function(arrays[f"t{number - 1}"]).astype(np.float32)
         nodes.append(Node(f"layer{number}", op, {argument: f"t{number - 1}"}, [f"t{number}"]))
     tensors = {name: Tensor(array.shape) for name, array in arrays.items()}
-    return InMemory(Graph(nodes, tensors, {"x": "t0"}, {"y": f"t{len(steps)}"}), arrays)
+    return InMemory(Index(nodes, tensors, {"x": "t0"}, {"y": f"t{len(steps)}"}), arrays)
 
 
 TANH, RELU, EXP = ("Tanh", "x", np.tanh), ("Relu", "features", lambda x: np.maximum(x, 0)), ("Exp", "x", np.exp)
@@ -44,9 +44,8 @@ X = np.linspace(-2, 2, 64, dtype=np.float32).reshape(4, 16)
 
 
 def checked(selector, source, timeout=60.0, **options):
-    net = read_net(selector.registry, source)
-    streamer = Streamer(selector, net, Options(**options))
-    return run_net(streamer, captured_inputs(net, source), Wanted(timeout, check=True, timed=False), source)
+    subject = as_captured(read_pack(selector.registry, source), source)
+    return run_graph(selector, subject, Options(**options), RunSettings(timeout, check=True, timed=False))
 
 
 def test_the_default_model_runs_checks_and_profiles(kreg_cli, tmp_path, digits):
@@ -109,24 +108,30 @@ def test_an_entry_that_means_something_else_than_the_framework_fails(selector, f
 
 
 def test_drift_fails_a_model_that_overflows_its_precision(selector):
-    source = chain(X * 6, RELU, EXP, ("Sqrt", "x", np.sqrt))
+    source = chain(X * 1e5, RELU, ("Sqrt", "x", np.sqrt))
     assert checked(selector, source, fuse=False).divergence is None
     divergence = checked(selector, source, fuse=False, precision="fp16").divergence
-    assert divergence.layer == "layer2"
+    assert divergence.layer == "layer1"
     assert "wider --precision" in divergence.message
+
+
+def test_a_layer_that_would_overflow_its_precision_stays_wide(selector):
+    outcome = checked(selector, chain(X * 6, RELU, EXP, ("Sqrt", "x", np.sqrt)), fuse=False, precision="fp16")
+    stages = {stage.name: stage.problem.precision for stage in outcome.batches.planned.schedule.stages}
+    assert outcome.divergence is None and (stages["layer1"], stages["layer2"]) == ("fp16", "fp32")
 
 
 def test_every_uncovered_op_is_named_before_anything_runs(registry):
     source = chain(X, ("Mystery", "x", np.abs), TANH, ("Mystery", "x", np.abs), ("Enigma", "x", np.abs))
     with pytest.raises(Unsupported, match=r"Mystery x2 \(first at layer1\).*\n.*Enigma x1"):
-        read_net(registry, source)
-    assert [layer.name for layer in read_net(registry, source, partial=True).layers] == ["layer2"]
+        read_pack(registry, source)
+    assert [layer.name for layer in read_pack(registry, source, partial=True).layers] == ["layer2"]
 
 
 def test_a_model_that_decodes_a_file_runs_from_its_first_covered_op(registry):
     source = chain(X, ("DecodeWav", "contents", np.abs), ("Mystery", "x", np.abs), TANH)
     del source.graph.tensors["t0"]
-    net = read_net(registry, source)
+    net = read_pack(registry, source)
     assert (net.inputs, [layer.name for layer in net.layers]) == ({"t2": "t2"}, ["layer3"])
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from kreg.compile.planner import Options
+from kreg.compile.streaming import Batching, OtherShape, Streamer, count_samples, parse_size
 from kreg.core.errors import KregError
-from kreg.graph.batching import rebatched
-from kreg.graph.planner import Options
-from kreg.graph.streaming import OtherShape, Streamer, count_samples, parse_size
+from kreg.passes.batching import rebatched
 
 
 def small_net(g, rng, batch):
@@ -22,17 +22,17 @@ def test_any_budget_gives_the_same_results(registry, selector, g, rng, by_refere
     assert count_samples(net, inputs) == samples
     for size in {1, min(3, samples), samples}:
         budget = Streamer(selector, net, Options()).plan(samples, size).planned.schedule.peak_bytes
-        batches = Streamer(selector, net, Options(), budget).plan(samples)
+        batches = Streamer(selector, net, Options(), Batching(budget, True, True)).plan(samples)
         assert batches.planned.schedule.peak_bytes <= budget
         assert -(-samples // batches.size) <= -(-samples // size)
-        outputs = batches.run(lambda arrays, b=batches: by_references(b.planned.net, arrays), inputs, samples)
+        outputs = batches.run(lambda arrays, b=batches: by_references(b.planned.graph, arrays), inputs, samples)
         np.testing.assert_allclose(outputs["y"], expected["y"], rtol=1e-6)
         assert outputs["fixed"].tolist() == [1, 2]
 
 
 def test_a_budget_that_is_too_small_says_what_is_needed(selector, g, rng):
     with pytest.raises(KregError, match=r"needs .* at batch 1 .* the budget is 1\.0 KiB"):
-        Streamer(selector, small_net(g, rng, 4), Options(), 1024).plan(4)
+        Streamer(selector, small_net(g, rng, 4), Options(), Batching(1024, True, True)).plan(4)
 
 
 @pytest.mark.parametrize("captured", [1, 2])

@@ -7,13 +7,14 @@ import pytest
 
 import kreg
 from kreg import KregError, Unsupported
-from kreg.cases.models import open_model
-from kreg.core.problem import Tensor
+from kreg.capture.models import open_model
+from kreg.graph.evaluator import value_of
+from kreg.graph.tracing import traced
 
 onnx = pytest.importorskip("onnx")
 reference = pytest.importorskip("onnx.reference")
 backend = pytest.importorskip("kreg.onnx")
-Translator = pytest.importorskip("kreg.frameworks.onnx_translate").Translator
+import_onnx = pytest.importorskip("kreg.importers.onnx").import_onnx
 
 NETWORK = """
 net (float[N, 3, 12, 12] image) => (float[N, 5] scores)
@@ -76,14 +77,16 @@ def test_a_channel_shuffle_stays_channels_last(registry):
     arrays = {"w": normal(6, 6, 1, 1), "apart": np.array([2, 2, 3, 4, 5]), "whole": np.array([2, 6, 4, 5])}
     model = parse(f"g (float[2, 6, 4, 5] x) => (float[] y) {{ {nodes} y = Conv (d, w) }}", **arrays)
     x = normal(2, 6, 4, 5)
-    graph = Translator(registry, model).translate({"x": Tensor(x.shape)}, {}, ["y"])
-    assert [node.op for node in graph.nodes].count("Transpose") == 3  # the input, the shuffle and the output
+    graph = traced(registry, import_onnx(model, registry), {"x": x}).graph
+    assert [layer.problem.op for layer in graph.layers].count("Transpose") == 3  # the input, the shuffle and the output
     np.testing.assert_allclose(backend.run_model(model, x, registry=registry)[0], expected(model, x=x)[0], 1e-4, 1e-5)
 
 
-def test_a_pack_holds_the_values_of_onnx(network, saved, registry):
-    pack = open_model(saved, ["2x3x12x12"], registry)
-    (want,) = expected(network, image=pack.array(pack.graph.inputs["image"]))
+def test_a_pack_holds_the_values_of_onnx_runtime(saved, registry):
+    runtime = pytest.importorskip("onnxruntime")
+    pack, options = open_model(saved, ["2x3x12x12"], registry), runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (want,) = runtime.InferenceSession(saved, options).run(None, {"image": pack.array(pack.graph.inputs["image"])})
     np.testing.assert_array_equal(pack.array(pack.graph.outputs["scores"]), want)
 
 
@@ -107,8 +110,9 @@ def test_an_input_that_decides_a_shape_is_read_on_every_run(registry, tmp_path):
         np.testing.assert_array_equal(prepared.run({"x": x, "to": np.array(shape)})[0], -x.reshape(shape))
     onnx.save(model, tmp_path / "m.onnx")
     np.save(tmp_path / "to.npy", [4, 3])
-    graph = open_model(tmp_path / "m.onnx", [f"to={tmp_path / 'to.npy'}"], registry).graph
-    assert list(graph.inputs) == ["x"] and "to: fixed at [4, 3]" in graph.notes[-1]
+    pack = open_model(tmp_path / "m.onnx", [f"to={tmp_path / 'to.npy'}"], registry)
+    with pytest.raises(Unsupported, match="only for the inputs that it was captured on"):
+        kreg.load(pack.path)(x, np.array([3, 4]))
 
 
 def test_run_node_and_devices(registry):
@@ -121,11 +125,9 @@ def test_run_node_and_devices(registry):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("y = Det (x)", r"Det node y: the registry has no \[onnx.Det\]"),
+        ("y = own.Mystery (x)", r"Mystery x1 .first at y.: the registry has no \[onnx.own.Mystery\]"),
         ("y = Neg <strange = 1> (x)", "the attribute strange = 1 is not handled"),
-        ("y = Cast <to = 11> (x)", "float64"),
-        ("c = Constant <value_float = 1.0> () r = RandomUniformLike (c) y = Add (x, r)", "random"),
-        ("s = Cast <to = 7> (x) y = Reshape (x, s)", "depends on the values of x"),
+        ("y = Cast <to = 13> (x)", "uint64"),
     ],
 )
 def test_refusals_come_before_any_run(registry, body, cause):
@@ -214,9 +216,7 @@ def test_any_chain_of_ops_is_right_in_any_stored_layout(registry, seed):
         lines.append(f"v{step + 1} = {head}({arguments.replace('X', f'v{step}')}")
         model = parse(f"g (float[2, 3, 4, 5] v0) => (float[] v{step + 1}) {{ {' '.join(lines)} }}", **arrays)
         (want,) = expected(model, v0=x)
-    translator = Translator(registry, model)
-    graph = translator.translate({"v0": Tensor(x.shape)}, {}, ["v6"])
-    values = translator.builder.constants | {"v0": x}
-    for node in graph.nodes:
-        values |= translator.builder.evaluate(translator.builder.calls[node.name], values.__getitem__)
-    np.testing.assert_allclose(values[graph.outputs["v6"]], want, rtol=1e-4, atol=1e-4, strict=True)
+    graph = traced(registry, import_onnx(model, registry), {"v0": x}).graph
+    producers = {name: layer for layer in graph.layers for name in layer.outputs.values()}
+    got = value_of(registry, producers, graph.outputs["v6"], graph.constants.get, {"v0": x}, rounded=True)
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)

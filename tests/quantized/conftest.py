@@ -14,9 +14,9 @@ class Sketch:
     """A .tflite model of unconnected operators, each with inputs of its own."""
 
     def __init__(self, dtype, seed, folder, registry):
-        from kreg.frameworks.tflite.model import Model
+        from kreg.frameworks.tflite.model import LiteModel
 
-        self.model, self.dtype, self.rng = Model(), dtype, np.random.default_rng(seed)
+        self.model, self.dtype, self.rng = LiteModel(), dtype, np.random.default_rng(seed)
         self.path, self.registry = folder / "sketch.tflite", registry
         self.model.graph.inputs, self.model.graph.outputs = [], []
 
@@ -63,7 +63,7 @@ class Sketch:
         return self.path
 
     def capture(self, **request):
-        from kreg.frameworks import tflite
+        from kreg.capture import tflite
 
         with PackWriter(self.path.with_suffix(".pack")) as writer:
             tflite.capture(Request(self.save(), **request), self.registry, writer)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kreg.cases.models import open_model
+from kreg.capture.models import open_model
 
 ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 

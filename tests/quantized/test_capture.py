@@ -6,8 +6,8 @@ import pytest
 from kreg.cases.captured import captured_cases
 from kreg.core.errors import KregError
 from kreg.core.problem import Quant
-from kreg.frameworks import tflite
 from kreg.frameworks.request import Request
+from kreg.importers.mappings import OpMapping
 from kreg.registry import load_registry
 from kreg.store.pack import PackWriter
 
@@ -76,7 +76,7 @@ def test_operators_without_a_mapping_or_a_kernel_are_uncovered_with_reasons(sket
     assert [case.problem.op for case in cases] == ["Relu", "Tanh"]
     reasons = {entry.op: entry.reason for entry in uncovered}
     assert reasons.keys() == {"MATRIX_DIAG", "MyOwnOp", "LOGISTIC", "FlexErf"}
-    assert "[tflite.MATRIX_DIAG]" in reasons["MATRIX_DIAG"] and "reference kernels" in reasons["MyOwnOp"]
+    assert "[tflite.MATRIX_DIAG]" in reasons["MATRIX_DIAG"] and "reference kernels" in reasons["LOGISTIC"]
 
 
 def test_an_open_batch_and_named_outputs(sketch):
@@ -89,14 +89,14 @@ def test_an_open_batch_and_named_outputs(sketch):
 
 
 def test_a_user_s_registry_adds_a_mapping(sketch, tmp_path):
-    (tmp_path / "mine.toml").write_text('[tflite.MATRIX_DIAG]\nop = "MatrixDiag"\ninputs = ["diagonal"]\n')
+    (tmp_path / "mine.toml").write_text('[tflite.LOG]\nop = "Softplus"\ninputs = ["features"]\n')
     s = sketch("float32")
-    s.op("MATRIX_DIAG", [s.input((3,))])
+    s.op("LOG", [s.input((3,))])
     s.registry = load_registry([tmp_path / "mine.toml"])
-    assert ops(s.capture()) == ["MatrixDiag"]
+    assert ops(s.capture()) == ["Softplus"]
     (tmp_path / "mine.toml").write_text('[tflite.MATRIX_DIAG]\nops = "MatrixDiag"\n')
     with pytest.raises(KregError, match=r'tflite\.MATRIX_DIAG: unknown key "ops"'):
-        tflite.mappings(load_registry([tmp_path / "mine.toml"]))
+        OpMapping(load_registry([tmp_path / "mine.toml"]), "MATRIX_DIAG", "tflite")
 
 
 def test_litert_s_abort_is_a_message(sketch):
@@ -108,6 +108,8 @@ def test_litert_s_abort_is_a_message(sketch):
 
 @pytest.mark.parametrize("count", [8, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_damaged_file_is_captured_or_refused(sketch, registry, tmp_path, count):
+    from kreg.capture import tflite
+
     path = small_net(sketch("int8")).save()
     whole, rng, refused = path.read_bytes(), np.random.default_rng(count), 0
     for attempt in range(count):

@@ -9,8 +9,17 @@ import tensorflow as tf
 
 from kreg.frameworks.inputs import Slot
 from kreg.frameworks.roles import plays
-from kreg.frameworks.tf.interpreter import CALLS, PASS_THROUGH, VARIABLES
-from kreg.frameworks.tf.program import Nodes, data_inputs, node_name, reach, shape_of, tensor_name
+from kreg.frameworks.tf.program import (
+    CALLS,
+    PASS_THROUGH,
+    VARIABLES,
+    Nodes,
+    data_inputs,
+    node_name,
+    reach,
+    shape_of,
+    tensor_name,
+)
 from kreg.frameworks.tf.trace import complete_attrs, definition_of, length
 
 _PIPELINE = re.compile(r"(MultiDevice)?IteratorGetNext(Sync|FromShard)?|QueueDequeue.*|(Ordered)?(Map)?Unstage.*")

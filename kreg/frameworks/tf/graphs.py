@@ -14,19 +14,18 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2, trackable_
 from kreg.core.errors import KregError
 from kreg.core.files import read_text
 from kreg.frameworks import inputs
-from kreg.frameworks.formats import Source
+from kreg.frameworks.formats import ModelFiles
 from kreg.frameworks.inputs import Slot
 from kreg.frameworks.request import Request
 from kreg.frameworks.tf import endpoints
-from kreg.frameworks.tf.interpreter import VARIABLES
-from kreg.frameworks.tf.program import Program, node_name, shape_of, tensor_name
+from kreg.frameworks.tf.program import VARIABLES, LoadedGraph, node_name, shape_of, tensor_name
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 
 
-def load(source: Source, request: Request) -> Program:
+def load(source: ModelFiles, request: Request) -> LoadedGraph:
     if source.kind == "frozen":
-        program = Program.of(_parse(source.path, graph_pb2.GraphDef()))
+        program = LoadedGraph.of(_parse(source.path, graph_pb2.GraphDef()))
     elif source.kind == "checkpoint":
         program = _from_meta(_parse(source.files[0], meta_graph_pb2.MetaGraphDef()), source.path, request)
     else:
@@ -52,7 +51,7 @@ def _parse(path: Path, proto: Any) -> Any:
     return proto
 
 
-def _check_whole(program: Program) -> None:
+def _check_whole(program: LoadedGraph) -> None:
     if not program.nodes:
         raise KregError("its graph is empty")
     for node in program.nodes.values():
@@ -60,8 +59,8 @@ def _check_whole(program: Program) -> None:
             raise KregError(f'its graph is damaged: {node.name} reads "{missing[0]}", which is not there')
 
 
-def _from_meta(meta: Any, prefix: Path, request: Request) -> Program:
-    program = Program.of(meta.graph_def)
+def _from_meta(meta: Any, prefix: Path, request: Request) -> LoadedGraph:
+    program = LoadedGraph.of(meta.graph_def)
     program.checkpoint = str(prefix)
     program.restore_ops = [meta.saver_def.restore_op_name] if meta.saver_def.restore_op_name else []
     program.table_ops = list(meta.collection_def["table_initializer"].node_list.value)
@@ -88,7 +87,7 @@ def _from_meta(meta: Any, prefix: Path, request: Request) -> Program:
     return program
 
 
-def _call_saved_function(program: Program, objects: Any) -> None:
+def _call_saved_function(program: LoadedGraph, objects: Any) -> None:
     """For a module saved with no signature: adds a call of its first traced function to the graph."""
     children = sorted(objects.nodes[0].children, key=lambda child: child.local_name != "__call__")
     traced = [(child.local_name, objects.nodes[child.node_id].function.concrete_functions) for child in children]
@@ -120,7 +119,7 @@ def _call_saved_function(program: Program, objects: Any) -> None:
     program.outputs = {f"output_{index}": f"{call.name}:{index}" for index in range(len(function.ret))}
 
 
-def _find_endpoints(program: Program, request: Request) -> None:
+def _find_endpoints(program: LoadedGraph, request: Request) -> None:
     """--input may name any tensor, which cuts the graph there."""
     named = [inputs.split(item)[0] for item in request.inputs]
     known = list(program.inputs.values())
@@ -148,14 +147,14 @@ def _find_endpoints(program: Program, request: Request) -> None:
             program.inputs[tensor] = replace(slot, aliases=(*slot.aliases, name))
 
 
-def _unsaved_arrays(program: Program) -> list[str]:
+def _unsaved_arrays(program: LoadedGraph) -> list[str]:
     """Benchmarks keep their made-up batch in a variable that the checkpoint leaves out."""
     saved = dict(tf.train.list_variables(program.checkpoint)) if program.checkpoint else {}
     unsaved = [node for node in program.nodes.values() if node.op in VARIABLES and node.name not in saved]
     return [f"{node.name}:0" for node in unsaved if len(node.attr["shape"].shape.dim) > 1]
 
 
-def _in_graph(program: Program, name: str) -> bool:
+def _in_graph(program: LoadedGraph, name: str) -> bool:
     node, _, index = tensor_name(name).partition(":")
     return node in program.nodes and index.isdecimal() and int(index) < len(endpoints.output_types(program.nodes[node]))
 

@@ -14,17 +14,17 @@ from tensorflow.core.protobuf import trackable_object_graph_pb2
 
 from kreg.core.errors import KregError, suggestion
 from kreg.frameworks import inputs, media
-from kreg.frameworks.formats import Source
+from kreg.frameworks.formats import ModelFiles
 from kreg.frameworks.inputs import Slot
 from kreg.frameworks.request import Request
 from kreg.frameworks.tf import keras_files
-from kreg.frameworks.tf.program import Program
+from kreg.frameworks.tf.program import LoadedGraph
 from kreg.frameworks.tf.trace import brief
 
 TRAINING = "training"  # `--input training=true` traces a Keras model as it runs in training
 
 
-def load(source: Source, request: Request) -> Program:
+def load(source: ModelFiles, request: Request) -> LoadedGraph:
     if source.kind == "weights" and not request.model_fn:
         raise KregError("this checkpoint has weights but no graph; add --model-fn FILE.py:FUNCTION to build the model")
     if source.kind in ("frozen", "saved_model"):
@@ -33,7 +33,7 @@ def load(source: Source, request: Request) -> Program:
     slots, function = _trace(model, request)
     if request.model_fn:
         _restore(model, list(function.variables), source)
-    program = Program.of(function.graph.as_graph_def())
+    program = LoadedGraph.of(function.graph.as_graph_def())
     program.inputs = {tensor.name: slot for tensor, slot in zip(function.inputs, slots, strict=False)}
     if any(inputs.split(item)[0] == TRAINING for item in request.inputs):
         program.inputs[TRAINING] = Slot(TRAINING, (), "bool")
@@ -146,7 +146,7 @@ def _trace(model: Any, request: Request) -> tuple[list[Slot], Any]:
         raise KregError(f"the model cannot be traced: {cause[:300]}") from None
 
 
-def _restore(model: Any, variables: list[Any], source: Source) -> None:
+def _restore(model: Any, variables: list[Any], source: ModelFiles) -> None:
     """A wrong root key restores nothing, silently; so weights start as NaN, and each must be overwritten."""
     weights = [variable for variable in variables if variable.dtype.is_floating]
     fewest, failure = weights, ""
@@ -167,7 +167,7 @@ def _restore(model: Any, variables: list[Any], source: Source) -> None:
     )
 
 
-def _ways_to_restore(model: Any, source: Source) -> list[Callable[[], object]]:
+def _ways_to_restore(model: Any, source: ModelFiles) -> list[Callable[[], object]]:
     path = str(source.path)
     if source.kind == "keras":
         if not hasattr(model, "load_weights"):

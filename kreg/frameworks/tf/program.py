@@ -7,10 +7,17 @@ from typing import Any
 from kreg.frameworks.inputs import Slot
 
 Nodes = dict[str, Any]  # name to NodeDef
+PASS_THROUGH = (
+    *("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient", "GuaranteeConst"),
+    *("CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print", "DebugIdentityV2"),
+    *("PlaceholderWithDefault", "LoopCond", "NextIteration"),
+)
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 @dataclass
-class Program:
+class LoadedGraph:
     nodes: Nodes
     functions: dict[str, Any]  # name to FunctionDef
     inputs: dict[str, Slot] = field(default_factory=dict)  # by tensor name
@@ -24,9 +31,9 @@ class Program:
     notes: list[str] = field(default_factory=list)
 
     @staticmethod
-    def of(graph_def: Any) -> "Program":
+    def of(graph_def: Any) -> "LoadedGraph":
         functions = {function.signature.name: function for function in graph_def.library.function}
-        return Program({node.name: node for node in graph_def.node}, functions)
+        return LoadedGraph({node.name: node for node in graph_def.node}, functions)
 
 
 def node_name(reference: str) -> str:

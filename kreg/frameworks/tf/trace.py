@@ -15,7 +15,9 @@ from tensorflow.python.framework import op_def_registry
 from kreg.core.case import Array
 from kreg.core.digest import seed_of
 from kreg.core.errors import KregError
+from kreg.frameworks.oracle import Arguments, attr_value, implied_attrs
 from kreg.frameworks.roles import plays, roles
+from kreg.store.pack import FROZEN_DRAWS, FROZEN_SIZES
 
 _CPU_LIMIT = re.compile("NHWC|NCHW|CPU")
 _TABLE_OPS = ("HashTableV2", "MutableHashTableV2", "InitializeTableV2", "LookupTable")
@@ -24,15 +26,16 @@ _TABLE_OPS = ("HashTableV2", "MutableHashTableV2", "InitializeTableV2", "LookupT
 class OpFailed(KregError):
     """An op refused its inputs, perhaps because of a size that was assumed."""
 
-    operands: Sequence["Value"] = ()
+    operands: Sequence["EagerValue"] = ()
 
 
 @dataclass(eq=False)
-class Value:
+class EagerValue:
     tensor: Any
     name: str
     live: bool = False  # whether it depends on the model's inputs
     learned: bool = False  # whether it is, or is computed from, weights
+    sized_by_data: bool = False  # whether its shape may depend on the values of the model's inputs
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,12 +56,12 @@ class Value:
 
 
 @dataclass(eq=False)
-class Step:
+class EagerStep:
     name: str
     definition: Any  # an OpDef
     attrs: dict[str, Any]  # an AttrValue for each of the definition's attributes
-    inputs: list[Value]
-    outputs: list[Value]
+    inputs: list[EagerValue]
+    outputs: list[EagerValue]
 
     @property
     def op(self) -> str:
@@ -137,35 +140,38 @@ def brief(error: BaseException) -> str:
 
 
 class Trace:
-    def __init__(self) -> None:
-        tf.random.set_seed(0)  # also drops cached kernels, which would carry on from their last draw
-        self.steps: list[Step] = []
+    """Traces that are given the same `names` never use a name twice."""
+
+    def __init__(self, names: Counter[str] | None = None) -> None:
+        self.steps: list[EagerStep] = []
         self.notes: dict[str, None] = {}
-        self._names: Counter[str] = Counter()
+        self.names: Counter[str] = Counter() if names is None else names
 
     def note(self, text: str) -> None:
         self.notes[text] = None
 
     def unique(self, name: str) -> str:
-        """Loops and functions run one node many times."""
+        """A function may be called many times."""
         candidate = name
-        while self._names[candidate]:
-            candidate = f"{name}.{self._names[name]}"
-            self._names[name] += 1
-        self._names[candidate] += 1
+        while self.names[candidate]:
+            candidate = f"{name}.{self.names[name]}"
+            self.names[name] += 1
+        self.names[candidate] += 1
         return candidate
 
-    def leaf(self, data: Any, name: str, live: bool = False, learned: bool = False) -> Value:
+    def leaf(self, data: Any, name: str, live: bool = False, learned: bool = False) -> EagerValue:
         tensor = tf.convert_to_tensor(data)
         node = self.unique(leaf_name(name))
-        return Value(tensor, f"{node}:0", live, learned and tensor.dtype.is_floating)
+        return EagerValue(tensor, f"{node}:0", live, learned and tensor.dtype.is_floating)
 
-    def apply(self, name: str, op: str, inputs: list[Value], attrs: Mapping[str, Any]) -> list[Value]:
+    def apply(self, name: str, op: str, inputs: list[EagerValue], attrs: Mapping[str, Any]) -> list[EagerValue]:
         definition = definition_of(op)
-        step = Step(self.unique(name), definition, complete_attrs(definition, attrs), inputs, [])
+        step = EagerStep(
+            name, definition, complete_attrs(definition, _implied(definition, inputs) | dict(attrs)), inputs, []
+        )
         if is_random := plays(op, "random"):
             step.attrs |= {"seed": attr(i=1), "seed2": attr(i=seed_of(step.name))}
-            self.note("random ops: one seeded draw of each is stored as a constant")
+            self.note(FROZEN_DRAWS)
         elif (definition.is_stateful and not op.startswith(_TABLE_OPS)) or _calls_out(definition):
             raise KregError(
                 f"{name} is a {op}, which may have side effects, so kreg does not run it; "
@@ -174,17 +180,21 @@ class Trace:
         from_data = not (is_random or plays(op, "shape_only"))
         live = from_data and any(value.live for value in inputs)
         learned = from_data and any(value.learned for value in inputs)
+        by_data = any(value.sized_by_data for value in inputs)
+        if by_data and not from_data:
+            self.note(FROZEN_SIZES)
+        by_data = live and (by_data or plays(op, "sized_by_data"))
         mode = "training" if step.attrs.get("is_training", attr()).b else "inference"
         for index, tensor in enumerate(step.run([value.tensor for value in inputs])):
             if index in roles()["scratch"][mode].get(op, ()):
-                step.outputs.append(Value(tf.zeros_like(tensor), f"{step.name}:{index}"))
+                step.outputs.append(EagerValue(tf.zeros_like(tensor), f"{step.name}:{index}"))
             else:
-                step.outputs.append(Value(tensor, f"{step.name}:{index}", live, learned))
+                step.outputs.append(EagerValue(tensor, f"{step.name}:{index}", live, learned, by_data))
         if live:
             self.steps.append(step)
         return step.outputs
 
-    def feeding(self, values: Iterable[Value]) -> list[Step]:
+    def feeding(self, values: Iterable[EagerValue]) -> list[EagerStep]:
         """The steps that these values depend on, in running order."""
         needed, kept = set(values), []
         for step in reversed(self.steps):
@@ -194,8 +204,27 @@ class Trace:
         return kept[::-1]
 
 
+def _implied(definition: Any, inputs: list[EagerValue]) -> dict[str, Any]:
+    """The types and the count that an op's inputs imply, for one that stands in for plumbing."""
+    pairs = zip(definition.input_arg, inputs, strict=False)
+    types = {arg.type_attr: attr(type=x.tensor.dtype.as_datatype_enum) for arg, x in pairs if arg.type_attr}
+    return types | {arg.number_attr: attr(i=len(inputs)) for arg in definition.input_arg if arg.number_attr}
+
+
 def _calls_out(definition: Any) -> bool:
     """Ops that run Python or a function that was not looked into, or that touch files, though marked stateless."""
     touches_files = definition.name in ("ReadFile", "MatchingFiles", "ImmutableConst")
     runs_code = "PyFunc" in definition.name or any("func" in attr.type for attr in definition.attr)
     return touches_files or runs_code or definition.name.startswith("Debug")
+
+
+def described(definition: Any, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], Arguments]:
+    """A node's attributes as plain data, without those that its inputs imply, and how its inputs are named."""
+    stated = [each for each in definition.attr if each.name not in implied_attrs(definition)]
+    plain = {each.name: attr_value(attrs[each.name]) for each in stated}
+    optional = [each for each in stated if each.HasField("default_value")]
+    defaulted = [each.name for each in optional if plain[each.name] == attr_value(each.default_value)]
+    counts = {
+        arg.name: length(arg, attrs) if arg.number_attr or arg.type_list_attr else None for arg in definition.input_arg
+    }
+    return plain, Arguments(counts, defaulted, definition.is_stateful or _calls_out(definition))

@@ -9,7 +9,7 @@ from kreg.core.case import Array
 from kreg.core.dtypes import DTYPES
 from kreg.core.errors import KregError
 from kreg.core.process import Child, Died
-from kreg.frameworks.tflite.model import Model, indices
+from kreg.frameworks.tflite.model import LiteModel, indices
 
 _UNKNOWN_OPERATOR = re.compile(r"builtin opcode '(\w+)'|unresolved custom op: ([\w:-]+)")
 
@@ -43,7 +43,7 @@ def run_here(content: bytes, inputs: dict[int, Array], wanted: list[int]) -> dic
     return arrays
 
 
-def run(model: Model, inputs: dict[int, Array]) -> tuple[dict[int, Array], list[str]]:
+def run(model: LiteModel, inputs: dict[int, Array]) -> tuple[dict[int, Array], list[str]]:
     """Every tensor that can be had, and the kinds of operator that LiteRT lacks. What depends on those is not run."""
     lacking: list[str] = []
     with contextlib.closing(Child()) as child:
@@ -59,13 +59,13 @@ def run(model: Model, inputs: dict[int, Array]) -> tuple[dict[int, Array], list[
                 lacking += sorted(kinds)
 
 
-def _unknown_kinds(model: Model, message: str) -> set[str]:
+def _unknown_kinds(model: LiteModel, message: str) -> set[str]:
     if "Flex" in message:  # TensorFlow's own ops, which need a delegate
         return {kind for kind in map(model.kind, model.graph.operators) if kind.startswith("Flex")}
     return {builtin or custom for builtin, custom in _UNKNOWN_OPERATOR.findall(message)}
 
 
-def _without(model: Model, kinds: list[str]) -> Model:
+def _without(model: LiteModel, kinds: list[str]) -> LiteModel:
     root, graph = copy.copy(model.root), copy.copy(model.graph)
     root.subgraphs = [graph, *root.subgraphs[1:]]
     graph.operators, lost = [], set[int]()
@@ -78,10 +78,10 @@ def _without(model: Model, kinds: list[str]) -> Model:
     used = {operator.opcodeIndex for subgraph in root.subgraphs for operator in subgraph.operators or ()}
     root.operatorCodes = [code if index in used else type(code)() for index, code in enumerate(root.operatorCodes)]
     graph.outputs = [index for index in indices(graph.outputs) if index not in lost]
-    return Model(root)
+    return LiteModel(root)
 
 
-def _readable(model: Model) -> list[int]:
+def _readable(model: LiteModel) -> list[int]:
     used = {*indices(model.graph.inputs), *indices(model.graph.outputs)}
     for operator in model.graph.operators:
         used.update(indices(operator.inputs), indices(operator.outputs))

@@ -1,4 +1,4 @@
-"""A .tflite file's main subgraph, to read, extend or build from nothing."""
+"""A .tflite file, to read, extend or build from nothing."""
 
 import re
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from kreg.core.case import Array
-from kreg.core.errors import KregError
+from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Quant, Shape, freeze
 
 _IDENTIFIER = b"TFL3"
+_LARGEST = 2**31 - 2**24  # bytes of weights in one flatbuffer
 _ENUMS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType", "mode": "MirrorPadMode"}
 _TYPED = ("output_type", "out_type", "in_data_type", "out_data_type")
 _QUANTIZED = ("int4", "int8", "uint8", "int16")  # a bias has a scale too, but only the one that its op implies
@@ -34,27 +35,28 @@ def indices(values: Any) -> list[int]:
     return [] if values is None else [int(value) for value in values]
 
 
-class Model:
-    """Tensors are known by their indices, and -1 is an absent input."""
+class LiteModel:
+    """One subgraph of it. Tensors are known by their indices, and -1 is an absent input."""
 
-    def __init__(self, root: Any = None) -> None:
+    def __init__(self, root: Any = None, subgraph: int = 0) -> None:
         self.root = root or schema.ModelT(version=3, subgraphs=[schema.SubGraphT()], buffers=[schema.BufferT()])
         self.root.operatorCodes = self.root.operatorCodes or []
-        self.graph = self.root.subgraphs[0]
+        self.graph = self.root.subgraphs[subgraph]
         self.graph.tensors, self.graph.operators = self.graph.tensors or [], self.graph.operators or []
 
     @staticmethod
-    def read(path: Path) -> "Model":
+    def read(path: Path) -> "LiteModel":
         data = path.read_bytes()
         try:
             if data[4:8] != _IDENTIFIER:
                 raise ValueError("it does not start as one")
-            model = Model(schema.ModelT.InitFromPackedBuf(data, 0))
+            model = LiteModel(schema.ModelT.InitFromPackedBuf(data, 0))
             for buffer in model.root.buffers:
                 if buffer.offset > 1:  # stored after the flatbuffer
                     buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
                     buffer.offset = buffer.size = 0
-            model._check()
+            for subgraph in range(len(model.root.subgraphs)):
+                LiteModel(model.root, subgraph)._check()
         except Exception as error:  # the generated reader checks nothing, so damage can raise anything
             raise KregError(f"{path}: not a readable .tflite model ({error}); convert or copy it again") from None
         return model
@@ -70,6 +72,10 @@ class Model:
             self.is_constant(index)
 
     def to_bytes(self) -> bytes:
+        if sum(len(buffer.data) for buffer in self.root.buffers if buffer.data is not None) > _LARGEST:
+            raise Unsupported(
+                "it is larger than 2 GB, which kreg can run but cannot give to LiteRT to capture or check"
+            )
         builder = flatbuffers.Builder(1 << 20)
         builder.Finish(self.root.Pack(builder), _IDENTIFIER)
         return bytes(builder.Output())
@@ -83,13 +89,16 @@ class Model:
 
     def options(self, operator: Any) -> dict[str, Any]:
         """By the schema's snake_case names, with enumerations spelled out."""
-        fields = vars(operator.builtinOptions) if operator.builtinOptions else {}
+        table = operator.builtinOptions or getattr(operator, "builtinOptions2", None)
+        fields = vars(table) if table else {}
         options = {_snake(name): freeze(value) for name, value in fields.items()}
         for name, value in options.items():
             if name in _ENUMS:
                 options[name] = _names(_ENUMS[name]).get(value, str(value))
             elif name in _TYPED:
                 options[name] = _names("TensorType").get(value, str(value)).lower()
+        if operator.customOptions is not None:
+            options["custom_options"] = bytes(np.asarray(operator.customOptions, np.uint8))
         return options
 
     def name(self, index: int) -> str:
@@ -113,8 +122,10 @@ class Model:
         data = self.root.buffers[self.graph.tensors[index].buffer].data
         return (data is not None and len(data) > 0) or 0 in self.shape(index)
 
-    def stored_integers(self, index: int) -> Array:
-        """A quantised constant's values; 4-bit ones are widened to int8."""
+    def array(self, index: int) -> Array:
+        """A dense constant's values; 4-bit ones are widened to int8."""
+        if 0 in self.shape(index):
+            return np.empty(self.shape(index), self.dtype(index))
         data, shape = np.asarray(self.root.buffers[self.graph.tensors[index].buffer].data, np.uint8), self.shape(index)
         if self.dtype(index) != "int4":
             return data.view(self.dtype(index)).reshape(shape)

@@ -1,16 +1,17 @@
 """Changes made to a model before it runs, so that LiteRT itself computes the tensors that kreg's nodes need."""
 
 import copy
-from collections.abc import Mapping as ByName
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from kreg.frameworks.tflite.mapping import Mapping
-from kreg.frameworks.tflite.model import Model, indices
+from kreg.frameworks.tflite.model import LiteModel, indices
+
+Biases = Mapping[str, int | None]  # for each kind of operator that has a mapping, the position of its bias
 
 
-def keep_needed(model: Model, outputs: list[int]) -> None:
+def keep_needed(model: LiteModel, outputs: list[int]) -> None:
     """Drops the operators that do not feed `outputs`. One without outputs acts on state, and stays."""
     needed, kept = set(outputs), []
     for operator in reversed(model.graph.operators):
@@ -21,11 +22,11 @@ def keep_needed(model: Model, outputs: list[int]) -> None:
     model.root.signatureDefs = None
 
 
-def _is_float(model: Model, operator: Any) -> bool:
+def is_float(model: LiteModel, operator: Any) -> bool:
     return [model.dtype(index) for index in indices(operator.outputs)] == ["float32"]
 
 
-def widen_weights(model: Model, mappings: ByName[str, Mapping]) -> int:
+def widen_weights(model: LiteModel, biases: Biases) -> int:
     """Gives float operators float weights, and others 8-bit for 4-bit ones. Returns the number of the former.
 
     With dynamic-range weights LiteRT would quantise each input as it goes, which no float kernel can match.
@@ -33,41 +34,41 @@ def widen_weights(model: Model, mappings: ByName[str, Mapping]) -> int:
     count = 0
     for operator in model.graph.operators:
         inputs = operator.inputs = indices(operator.inputs)
-        if len(inputs) < 2 or model.kind(operator) not in mappings:
+        if len(inputs) < 2 or model.kind(operator) not in biases:
             continue
         for position, index in enumerate(inputs):
             quant = model.quant(index) if index >= 0 and model.is_constant(index) else None
             if not quant or model.graph.tensors[index].sparsity:
                 continue
-            if _is_float(model, operator):
-                stored = model.stored_integers(index)
+            if is_float(model, operator):
+                stored = model.array(index)
                 along = [-1 if axis == quant.axis else 1 for axis in range(stored.ndim)]
                 weights = (stored - np.reshape(quant.zero_point, along)) * np.reshape(quant.scale, along)
                 inputs[position] = model.add_constant(model.name(index), weights.astype(np.float32))
                 count += 1
             elif model.dtype(index) == "int4":
-                inputs[position] = model.add_constant(model.name(index), model.stored_integers(index), quant)
+                inputs[position] = model.add_constant(model.name(index), model.array(index), quant)
     return count
 
 
-def bias_of(operator: Any, mapping: Mapping) -> int | None:
-    inputs, position = indices(operator.inputs), mapping.table.bias
+def bias_of(operator: Any, position: int | None) -> int | None:
+    inputs = indices(operator.inputs)
     return inputs[position] if position is not None and position < len(inputs) and inputs[position] >= 0 else None
 
 
-def add_bare_copies(model: Model, mappings: ByName[str, Mapping]) -> dict[int, int]:
+def add_bare_copies(model: LiteModel, biases: Biases) -> dict[int, int]:
     """Repeats each float operator without its bias and activation. Returns the copies' outputs, by the originals'."""
     bare = {}
     for operator in list(model.graph.operators):
-        mapping = mappings.get(model.kind(operator))
-        if not mapping or not _is_float(model, operator):
+        if model.kind(operator) not in biases or not is_float(model, operator):
             continue
-        bias, activated = bias_of(operator, mapping), getattr(operator.builtinOptions, "fusedActivationFunction", 0)
-        if bias is None and not activated:
+        position = biases[model.kind(operator)]
+        bias, activated = bias_of(operator, position), getattr(operator.builtinOptions, "fusedActivationFunction", 0)
+        if (bias is None and not activated) or any(model.graph.tensors[i].isVariable for i in indices(operator.inputs)):
             continue
         twin, (output,) = copy.deepcopy(operator), indices(operator.outputs)
         if bias is not None:
-            twin.inputs[mapping.table.bias] = model.add_constant("zeros", np.zeros(model.shape(bias), np.float32))
+            twin.inputs[position] = model.add_constant("zeros", np.zeros(model.shape(bias), np.float32))
         if activated:
             twin.builtinOptions.fusedActivationFunction = 0
         bare[output] = model.add_tensor("bare", model.shape(output), "float32")

@@ -1,0 +1,1 @@
+"""Capture runs a model in its framework, to get real tensors for tests and checks."""

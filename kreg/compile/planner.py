@@ -1,0 +1,172 @@
+"""Turns a graph into a schedule: a plan for each layer, and a place for each tensor."""
+
+from dataclasses import dataclass, replace
+
+from kreg.compile.memory import Life, assign, assign_whole, largest_live_set
+from kreg.core.case import Arrays
+from kreg.core.errors import KregError, Unsupported
+from kreg.core.problem import Problem, Tensor
+from kreg.core.schedule import Location, Place, Port, Schedule, Stage
+from kreg.graph.evaluator import stored
+from kreg.graph.graph import Graph, Layer, is_view
+from kreg.graph.tracing import cannot_run
+from kreg.passes.fusion import fused
+from kreg.passes.overflow import within_range
+from kreg.passes.precision import with_precision
+from kreg.registry.problems import MAX_ELEMENTS
+from kreg.tune.selection import Choice, Selector
+
+_WIDEST_VECTOR = 128  # bytes
+
+
+class TensorTooLarge(KregError):
+    """A smaller batch may do."""
+
+
+@dataclass(frozen=True)
+class Options:
+    precision: str = "fp32"
+    fuse: bool = True
+    kernel: str = "*"  # kernels whose names match this glob are used wherever one applies
+    separate_ports: bool = False  # whether each input and output has an arena to itself, which nothing reuses
+    alignment: int | None = None  # of offsets in arenas, in bytes; the default is the device's
+    wide_ports: bool = False  # whether float32 inputs and outputs stay so on the device, at any precision
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`graph` is fused, and in the model's own types. `layers` are those of its layers that became stages."""
+
+    graph: Graph
+    layers: tuple[Layer, ...]
+    schedule: Schedule
+
+
+def plan_graph(selector: Selector, graph: Graph, options: Options | None = None) -> Planned:
+    """Raises Unsupported, naming every op that has no kernel."""
+    options, registry = options or Options(), selector.registry
+    for layer in graph.layers:
+        if (size := max(tensor.size for tensor in layer.problem.tensors.values())) > MAX_ELEMENTS:
+            raise TensorTooLarge(
+                f"{layer.name} has a tensor of {size:,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
+            )
+    graph = fused(registry, graph, selector.device) if options.fuse else graph
+    graph = within_range(registry, graph, options.precision, options.wide_ports)
+    narrow = with_precision(registry, graph, options.precision)
+    running = [index for index, layer in enumerate(graph.layers) if not is_view(registry, layer)]
+    choices = _choose(selector, [narrow.layers[index] for index in running], options.kernel)
+    layout = _Layout(graph)
+    for layer in narrow.layers:
+        if is_view(registry, layer):
+            layout.add_view(layer)
+        else:
+            layout.add_stage(layer, choices[layer.problem])
+    device = selector.device
+    # NVIDIA's driver takes about 11 us longer for each launch on sub-buffers that overlap, and may crash freeing them.
+    alignment = None if device.vendor == "nvidia" else options.alignment or max(device.alignment, _WIDEST_VECTOR)
+    schedule = layout.finish(alignment, device.max_buffer, options.separate_ports)
+    return Planned(graph, tuple(graph.layers[index] for index in running), schedule)
+
+
+def _choose(selector: Selector, layers: list[Layer], pattern: str) -> dict[Problem, Choice]:
+    choices: dict[Problem, Choice] = {}
+    refused: dict[Problem, str] = {}
+    for problem in dict.fromkeys(layer.problem for layer in layers):
+        matches = pattern != "*" and selector.registry.applicable(problem, selector.device, pattern)
+        try:
+            choices[problem] = selector.choose(problem, pattern if matches else "*")
+        except Unsupported as error:
+            refused[problem] = str(error)
+    if refused:
+        raise cannot_run([(la.problem.op, la.name, refused[la.problem]) for la in layers if la.problem in refused])
+    return choices
+
+
+class _Layout:
+    """Follows the layers in order, noting how long each buffer is needed."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.lives: list[Life] = []
+        self.life_of: dict[str, int] = {}  # tensor name to index in `lives`; a view shares its input's
+        self.dtypes: dict[int, str] = {}  # what each buffer holds
+        self.constants: Arrays = {}
+        self.stages: list[tuple[Layer, Choice, dict[str, int | str]]] = []
+
+    def add_view(self, layer: Layer) -> None:
+        key, name = next(iter(layer.inputs.items()))
+        self.life_of[layer.output] = self._read(name, layer.problem.inputs[key], layer.name)
+
+    def add_stage(self, layer: Layer, choice: Choice) -> None:
+        now, buffers = len(self.stages), dict[str, int | str]()
+        for buffer in choice.plan.buffers:
+            name = layer.inputs.get(buffer.name)
+            if name in self.graph.constants:
+                buffers[buffer.name] = self._constant(name, layer.problem.inputs[buffer.name])
+            elif name is not None:
+                buffers[buffer.name] = index = self._read(name, layer.problem.inputs[buffer.name], layer.name)
+                self.lives[index].last = now
+            elif buffer.role != "packed":
+                buffers[buffer.name] = index = self._new(Life(buffer.nbytes, now, now), buffer.dtype)
+                if buffer.name in layer.outputs:
+                    self.life_of[layer.outputs[buffer.name]] = index
+        self.stages.append((layer, choice, buffers))
+
+    def _new(self, life: Life, dtype: str) -> int:
+        self.lives.append(life)
+        self.dtypes[len(self.lives) - 1] = dtype
+        return len(self.lives) - 1
+
+    def _read(self, name: str, tensor: Tensor, reader: str) -> int:
+        if name not in self.life_of:  # an input: it is stored as its first reader wants it
+            self.life_of[name] = self._new(Life(tensor.size * tensor.itemsize, 0, 0), tensor.dtype)
+        held = self.dtypes[self.life_of[name]]
+        if held != tensor.dtype:
+            raise Unsupported(f"{reader} needs {name} as {tensor.dtype}, and it is computed as {held}; use fp32")
+        return self.life_of[name]
+
+    def _constant(self, name: str, tensor: Tensor) -> str:
+        array = self.graph.constants[name]
+        key = name if array.dtype.name == tensor.dtype else f"{name}:{tensor.dtype}"
+        if key not in self.constants:
+            self.constants[key] = stored(array, replace(tensor, shape=array.shape))
+        return key
+
+    def finish(self, alignment: int | None, max_buffer: int, separate_ports: bool) -> Schedule:
+        """Without an `alignment`, buffers take turns in whole arenas instead of lying at offsets."""
+        graph = self.graph
+        for name in graph.outputs.values():
+            if name in graph.constants:
+                self._constant(name, graph.tensors[name])
+            else:
+                index = self.life_of[name] if name in self.life_of else self._read(name, graph.tensors[name], name)
+                self.lives[index].last = max(len(self.stages) - 1, 0)
+        if (largest := max((life.nbytes for life in self.lives), default=0)) > max_buffer:
+            raise TensorTooLarge(f"a tensor of {largest:,} bytes is needed, and the device allows {max_buffer:,}")
+        ports = [*graph.inputs.values(), *graph.outputs.values()] if separate_ports else []
+        apart = dict.fromkeys(self.life_of[name] for name in ports if name in self.life_of)
+        shared = [index for index in range(len(self.lives)) if index not in apart]
+        lives = [self.lives[index] for index in shared]
+        assigned, arenas = assign(lives, alignment, max_buffer) if alignment else assign_whole(lives)
+        places = dict(zip(shared, assigned, strict=True))
+        for index in apart:
+            places[index] = Place(len(arenas), 0, self.lives[index].nbytes)
+            arenas.append(self.lives[index].nbytes)
+
+        def locate(where: int | str) -> Location:
+            return where if isinstance(where, str) else places[where]
+
+        def port(name: str) -> Port:
+            tensor = graph.tensors[name]
+            if name not in self.life_of:
+                return Port(tensor, tensor.dtype, name if name in graph.constants else None)
+            index = self.life_of[name]
+            return Port(replace(tensor, dtype=self.dtypes[index]), tensor.dtype, places[index])
+
+        stages = tuple(
+            Stage(layer.name, layer.problem, choice.kernel.name, dict(choice.config), choice.plan, located)
+            for layer, choice, buffers in self.stages
+            for located in [{name: locate(where) for name, where in buffers.items()}]
+        )
+        inputs, outputs = ({key: port(name) for key, name in side.items()} for side in (graph.inputs, graph.outputs))
+        return Schedule(stages, tuple(arenas), self.constants, inputs, outputs, largest_live_set(self.lives))

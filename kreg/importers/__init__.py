@@ -1,0 +1,1 @@
+"""Importers read a model file into a graph, and never run it."""

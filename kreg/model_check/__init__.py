@@ -1,0 +1,1 @@
+"""Runs a graph in a worker process, and holds its layers to their references and to the framework."""

@@ -33,7 +33,7 @@ _WATCHDOG = "\nA GPU's watchdog may have stopped it: Panfrost's ends any launch 
 _WATCHDOG_SECONDS = 0.45
 _RECONNECT_SECONDS = 60.0  # long enough for a board to reboot
 _MOST_LOSSES = 5  # under one job
-_MOST_AGENTS = 4
+_MOST_AGENTS = 9  # sshd turns away the tenth login that is under way
 
 
 class Cancelled(Exception):
@@ -64,8 +64,8 @@ def default_slots(device: Device) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     hardware = device.hardware
     if hardware.address:
-        # One more than there are cores, since each spends some of its time waiting for the link.
-        cores = min(hardware.compute_units + 1, _MOST_AGENTS) if hardware.kind == "cpu" else _MOST_AGENTS
+        # One more than there are cores, since each waits for the link at times. A board's memory is its system's too.
+        return max(1, min(hardware.cores + 1, cores + 1, _MOST_AGENTS, hardware.global_memory >> 31))
     return max(1, min(cores, 16, hardware.global_memory >> 30))
 
 

@@ -64,6 +64,7 @@ class Device:
     dot_product: str = ""  # whose built-in multiplies four bytes by four: "khr", "arm", "qcom", "nvidia" or ""
 
     address: str = ""  # "ssh://..." or "adb://..." for a device on another machine
+    cores: int = field(default=0, compare=False)  # that machine's processors
     stand_in: "Device | None" = None  # under --target: the real device that runs this one's kernels
     # On a very slow device, the most multiply-adds that a generated test case should have; 0 elsewhere.
     most_work: int = field(default=0, compare=False)

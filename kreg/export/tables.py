@@ -43,8 +43,10 @@ class Tables:
         self.sources: dict[str, str] = {}  # by their paths in the data folder
         self.weights = bytearray()
         self._divided = schedule.divided_arenas
-        for size in schedule.arenas:
-            self._add_buffer("OWN", size)
+        for index, size in enumerate(schedule.arenas):
+            image = schedule.images.get(index)
+            pixels = (CHANNEL_TYPES[image.dtype], image.width, image.height) if image else (0, 0, 0)
+            self._add_buffer("OWN", size, pixels=pixels)
         for index, stage in enumerate(schedule.stages):
             self._add_stage(index, stage)
         self.layer_names = [string(f"{stage.problem.op}.{stage.kernel} {stage.name}") for stage in schedule.stages]

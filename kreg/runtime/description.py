@@ -33,6 +33,7 @@ _DOT_PRODUCTS = {
 }
 _VECTOR_WIDTHS = {"avx512": 16, "avx2": 8, "neon": 4}
 _FIRST_SM_WITH_DP4A = 61
+_NEVER_EMPTY = ("arch", "vector_width", "global_memory")  # an empty answer to these gives way to what is worked out
 _READERS: dict[str, Callable[[bytes, int], Any]] = {
     "TEXT": lambda data, _: data.partition(b"\0")[0].decode(errors="replace"),
     "NUMBER": lambda data, _: int.from_bytes(data, "little"),
@@ -70,6 +71,7 @@ def device_from(answers: Mapping[str, Any]) -> Device:
     derived = {
         "arch": f"sm_{sm}" if sm else given.arch,
         "sm": sm,
+        "global_memory": answers.get("max_buffer"),  # Mesa says 0 where it cannot read /proc
         "vector_width": _VECTOR_WIDTHS.get(given.arch, given.native_vector_width or 1),
         "family": _family(f"{name} {vendor}") if given.kind == "gpu" else "",
         "opencl_c": _language_version(given),
@@ -82,7 +84,7 @@ def device_from(answers: Mapping[str, Any]) -> Device:
         "dot_product": next(dot_products, "nvidia" if sm >= _FIRST_SM_WITH_DP4A else ""),
     }
     tidied = {"name": name, "platform": given.platform.strip(), "driver": given.driver.strip(), "vendor": vendor}
-    stated = {field: value for field, value in answers.items() if value or field not in ("arch", "vector_width")}
+    stated = {field: value for field, value in answers.items() if value or field not in _NEVER_EMPTY}
     return msgspec.convert(derived | stated | tidied | {"extensions": extensions}, Device)
 
 

@@ -12,7 +12,7 @@ from kreg.core.device import Device
 from kreg.core.digest import digest
 from kreg.core.errors import KregError
 from kreg.core.plan import Buffer, Launch, Plan, Program
-from kreg.core.process import Child
+from kreg.core.process import Child, Died
 from kreg.runtime.drivers import handles
 from kreg.runtime.executable import Executable
 from kreg.runtime.remote.address import Address, is_address
@@ -125,6 +125,8 @@ def _failure(key: str, attempt: Callable[..., int | None], *args: object) -> str
         result = child.call(attempt, *args, limit=_PROBE_LIMIT)
     except LinkLost:
         raise
+    except Died as error:
+        return "; ".join(str(error).splitlines())
     except (KregError, RuntimeError) as error:
         return str(error).strip().splitlines()[-1]
     finally:

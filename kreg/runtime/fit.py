@@ -92,10 +92,12 @@ def _argument_faults(launch: Launch, code: str, device: Device) -> Iterator[str]
             yield f"{launch.entry} takes {count} {what}; the device allows {most}"
 
 
+@lru_cache(maxsize=256)
 def _first(pattern: str, code: str) -> str:
     return match[0] if (match := re.search(pattern, code)) else ""
 
 
+@lru_cache(maxsize=64)
 def _table_bytes(code: str) -> int:
     return sum(
         _BYTES[kind] * (4 if lanes == "3" else int(lanes or 1)) * math.prod(map(int, re.findall(r"\d+", extents)))

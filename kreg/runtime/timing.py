@@ -1,5 +1,6 @@
 """Times calls as queued batches, since a single short launch mostly measures the driver."""
 
+import math
 import operator
 import statistics
 import time
@@ -12,6 +13,7 @@ _MAX_BATCH = 256
 _MAX_HELD_BATCH = 64
 _MAX_HOLD_SECONDS = 0.01
 _WAKE_SECONDS = 1e-4  # more than an idle host takes to start a launch and to notice its end
+_LONG_US = 2e5  # a call this long is sampled only twice
 _GIVE_UP = 1.5  # a candidate this many times slower than the best so far is not worth timing well
 
 
@@ -92,9 +94,11 @@ class Stopwatch:
 
 
 def measure(watch: Stopwatch, best_us: float | None = None, samples: int = 5) -> Timing:
-    taken = [watch.sample()]
-    if best_us is None or min(watch.first, taken[0]) < best_us * _GIVE_UP:
-        taken += watch.samples(samples - 1 if taken[0] < 2e5 else 1)
+    bar = math.inf if best_us is None else best_us * _GIVE_UP
+    # Samples that are asked for together cross a link together.
+    taken = watch.samples(samples if watch.first < min(bar, _LONG_US) else 1)
+    if len(taken) == 1 and min(watch.first, taken[0]) < bar:
+        taken += watch.samples(samples - 1 if taken[0] < _LONG_US else 1)
     return Timing.of(taken if len(taken) > 1 else [min(watch.first, taken[0])])
 
 

@@ -36,9 +36,8 @@ _MOST_KEPT = 1 << 28  # bytes of tensors in the agent's memory
 def devices_behind(link: Link) -> list[Device]:
     """In the agent's order."""
     listing = link.ask("DESCRIBE", explain=lambda _, cause: KregError(f"{link.name}: {cause}"))
-    return [
-        replace(device_from(answers), address=link.name) for answers in json.loads(listing.decode(errors="replace"))
-    ]
+    machine = json.loads(listing.decode(errors="replace"))
+    return [replace(device_from(answers), address=link.name, cores=machine["cores"]) for answers in machine["devices"]]
 
 
 class _Kernel(Handle):

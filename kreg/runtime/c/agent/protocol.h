@@ -33,7 +33,7 @@ typedef struct {
 #define COMMANDS(COMMAND)                                                                                           \
     COMMAND(SYNC, 0)     /* -> nothing */                                                                           \
     COMMAND(LIMIT, 1)    /* microseconds that each command may take until SYNC */                                   \
-    COMMAND(DESCRIBE, 0) /* -> a JSON list of the devices */                                                        \
+    COMMAND(DESCRIBE, 0) /* -> JSON: `cores`, and `devices` */                                                      \
     COMMAND(OPEN, 1)     /* index in that list */                                                                   \
     COMMAND(BUILD, 1)    /* program; key, options, source and rewrites, each ended by a zero -> 1 if compiled */    \
     COMMAND(SAVE, 1)     /* program; key */                                                                         \

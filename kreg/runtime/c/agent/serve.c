@@ -104,12 +104,12 @@ int do_DESCRIBE(const request *given) {
     FILE *out = open_memstream(&text, &size);
     if (!out) return kreg_fail(&driver, "out of memory"), FAILED;
     const size_t count = kreg_list_devices(&driver, devices);
-    fputc('[', out);
+    fprintf(out, "{\"cores\": %ld, \"devices\": [", sysconf(_SC_NPROCESSORS_ONLN));
     for (size_t i = 0; i < count; i++) {
         if (i) fputc(',', out);
         kreg_describe(&driver, &devices[i], out);
     }
-    fputc(']', out);
+    fputs("]}", out);
     fclose(out);
     answer(text, size);
     free(text);

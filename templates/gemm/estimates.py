@@ -55,7 +55,7 @@ def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: in
 def tiled_half(
     gemm: Gemm, problem: Problem, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int
 ) -> float:
-    registers, slots = (1.5, 1 + 2 / BK) if problem.arithmetic == "mixed" else (0.5, 1)
+    registers, slots = (2, 1.15) if problem.arithmetic == "mixed" else (1, 1)
     return _tiled_cycles(Words(gemm, 2).gemm, device, (BM, BN, BK, TM, TN, SPLIT), registers, slots)
 
 
@@ -111,3 +111,10 @@ def blocked(gemm: Gemm, device: Device, MR: int, NV: int, KC: int, MB: int, NB: 
     work += streaming_cycles(4 * gemm.pixels * gemm.channels, across, False)
     work += down * across * _TASK_START
     return work * gemm.batch * imbalance(down * across * gemm.batch, device)
+
+
+def stem(gemm: Gemm, device: Device, MR: int, NV: int) -> float:
+    pixels, rows = min(MR, gemm.cols.out), gemm.m // max(gemm.cols.out, 1)
+    tiles = cdiv(gemm.cols.out, pixels) * cdiv(gemm.n, NV * max(device.vector_width, 4))
+    interleaving = gemm.cols.size * gemm.rows.taps * gemm.channels
+    return rows * (tiles * tile_cycles(gemm.k, pixels, NV) + interleaving) * imbalance(rows, device)

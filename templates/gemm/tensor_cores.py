@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES
@@ -13,8 +14,28 @@ CHUNK = 16  # bytes: the unit of copying, of swizzling, and of a row of ldmatrix
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A stage of shared memory holds `bm` rows of A, then `bn` rows of B (twice, if split), each `row_bytes` of k."""
+class ProductBuffers:
+    """The accessors of a product. The last two have one each if work-groups share k, and else none."""
+
+    a: Any
+    b: Any
+    staged: Any  # A, or a copy that can be read in aligned chunks
+    panels: Any  # B, as shared memory holds it
+    arrivals: list[Any]  # for each tile, how many splits have saved their sums
+    partial: list[Any]  # those sums
+
+
+@dataclass(frozen=True)
+class TensorCoreTile:
+    """A work-group's `bm` x `bn` part of the output, and a stage of shared memory, which holds one slab of k:
+
+                 <------ row_bytes of k ------>
+                 | chunk | chunk | ... | chunk |   bm rows of A
+                 | chunk | chunk | ... | chunk |   bn columns of B, one to a row
+                 | chunk | chunk | ... | chunk |   with split_tf32, the low parts of the same columns
+
+    A row's chunks are in swizzled order.
+    """
 
     source: Gemm
     dtype: str
@@ -75,6 +96,25 @@ class Layout:
     def tiles(self) -> int:
         return cdiv(self.gemm.m, self.bm) * self.tiles_across
 
+    def row_of(self, tile: str) -> str:
+        """Tiles that follow one another share the larger operand's part, which is thus read from memory once."""
+        down = self.tiles // self.tiles_across
+        return f"{tile} % {down}" if self.gemm.n > self.gemm.m else f"{tile} / {self.tiles_across}"
+
+    def column_of(self, tile: str) -> str:
+        down = self.tiles // self.tiles_across
+        return f"{tile} / {down}" if self.gemm.n > self.gemm.m else f"{tile} % {self.tiles_across}"
+
+    def buffers(self, plan: Any, a: Any, b: Any) -> ProductBuffers:
+        """Declares them in a template's `plan`."""
+        gemm, shared = self.gemm, self.splits > 1
+        staged = a if gemm is self.source else plan.scratch("staged", gemm.batch * gemm.pixels * gemm.channels, a.dtype)
+        slabs, tiles = gemm.batch * self.tiles_across * self.steps * self.splits, gemm.batch * self.tiles
+        panels = plan.packed("panels", slabs * self.b_bytes // self.itemsize, b.dtype)
+        arrivals = [plan.packed("arrivals", tiles, "uint32")] if shared else []
+        partial = [plan.scratch("partial", tiles * self.splits * self.bm * self.bn)] if shared else []
+        return ProductBuffers(a, b, staged, panels, arrivals, partial)
+
     @property
     def a_bytes(self) -> int:
         return self.bm * self.row_bytes
@@ -115,7 +155,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class HopperSchedule:
-    tile: Layout
+    tile: TensorCoreTile
     resident: int  # work-groups that fit a multiprocessor
     groups: int  # that are launched for each batch and split
     stages: int
@@ -135,7 +175,7 @@ def schedule(
     SPLIT: int,
     PERSIST: bool,
 ) -> HopperSchedule:
-    tile = Layout(gemm, dtype, tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
+    tile = TensorCoreTile(gemm, dtype, tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
     registers = tile.planes * (BM * BN // tile.threads + 40) + 4 * BM // (16 * GROUPS)
 
     def resident(stages: int) -> int:

@@ -1,27 +1,29 @@
-## How the mma.sync and wgmma kernels fill shared memory. `tile` is a Layout from gemm/tensor_cores.py.
+## How the mma.sync and wgmma products fill shared memory. `tile` is a TensorCoreTile from gemm/tensor_cores.py,
+## which draws a stage, and `buffers` are its ProductBuffers.
+<%namespace name="ptx" file="gemm_ptx.mako"/>
 
-<%def name="primitives(tile)">
-static inline void copy_chunk(uint to, __global const void *from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(to), "l"(from) : "memory");
-}
-
-// Writes zeros, and reads nothing, unless `valid`.
-static inline void copy_or_zero(uint to, __global const void *from, bool valid) {
-    asm volatile("cp.async.${"cg" if tile.copy_bytes == 16 else "ca"}.shared.global [%0], [%1], ${tile.copy_bytes}, %2;"
-        :: "r"(to), "l"(from), "r"(valid ? ${tile.copy_bytes} : 0) : "memory");
-}
-
-static inline void load_matrices(uint *into, uint from) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(into[0]), "=r"(into[1]), "=r"(into[2]), "=r"(into[3]) : "r"(from) : "memory");
-}
-
+## All that comes before the product's kernel: the launches that lay out A and B, and the functions that load them.
+<%def name="prepare(tile, buffers, groups)">
+${ptx.define_copies(tile.copy_bytes)}
+% if tile.operand == "tf32":
 // To nearest. Tensor cores would drop the low 13 bits instead.
 static inline uint to_tf32(float value) {
+    const uint ten_bits_of_mantissa = 0xffffe000u;
     uint bits;
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-    return bits & 0xffffe000u;
+    return bits & ten_bits_of_mantissa;
 }
+% endif
+% if buffers.staged is not buffers.a:
+${restage(tile, buffers.a, buffers.staged)}
+% endif
+${pack(tile, buffers.b, buffers.panels, buffers.arrivals)}
+${define_loader(tile, buffers.staged.storage, groups)}
+</%def>
+
+## The product's launch: `groups` work-groups for each batch and split.
+<%def name="signature(tile, buffers, groups, y)">\
+${kernel("gemm", buffers.staged, buffers.panels, y, *buffers.arrivals, *buffers.partial, items=[tile.threads * groups, tile.gemm.batch, tile.splits], local=[tile.threads, 1, 1])}\
 </%def>
 
 ## Copies A to dense, zero-padded pixels.
@@ -80,91 +82,72 @@ ${kernel("pack_panels", b, packed, *arrivals, items=[max([items, *(one.size for 
 }
 </%def>
 
-## The launches before the product, then its signature and the set-up for `load_slab`. The caller closes the brace.
-<%def name="open_kernel(tile, a, b, y, stages, groups, late_size=False)">
+## With fewer `groups` than tiles, a group's copies run on from one of its tiles into the next.
+<%def name="define_loader(tile, storage, groups)">
 <%
-gemm = tile.gemm
-staged = a if gemm is tile.source else plan.scratch("staged", gemm.batch * gemm.pixels * gemm.channels, a.dtype)
-slabs = gemm.batch * tile.tiles_across * tile.steps * tile.splits
-packed = plan.packed("panels", slabs * tile.b_bytes // tile.itemsize, b.dtype)
-arrivals, partial = [], []
-if tile.splits > 1:
-    arrivals = [plan.packed("arrivals", gemm.batch * tile.tiles, "uint32")]
-    partial = [plan.scratch("partial", gemm.batch * tile.tiles * tile.splits * tile.bm * tile.bn)]
-size = stages * tile.stage_bytes
-if late_size:
-    plan.rewrite("stages[1024]", f"stages[{size}]")
-lanes, rows = tile.lanes, tile.rows_copied
-%>
-${primitives(tile)}
-% if staged is not a:
-${restage(tile, a, staged)}
-% endif
-${pack(tile, b, packed, arrivals)}
-
-${kernel("gemm", staged, packed, y, *arrivals, *partial, items=[tile.threads * groups, gemm.batch, tile.splits], local=[tile.threads, 1, 1])} {
-    uint shared;
-    asm volatile(".shared .align 1024 .b8 stages[${1024 if late_size else size}]; mov.u32 %0, stages;" : "=r"(shared));
-    const uint t = get_local_id(0), lane = t % 32, warp = t / 32;
-    const int batch = ${"get_group_id(1)" if gemm.batch > 1 else 0}, split = ${"get_group_id(2)" if tile.splits > 1 else 0};
-
-    // A thread copies the same piece of every ${tile.threads // lanes}th row of A.
-    const uint piece = t % ${lanes} * ${tile.copy_bytes};
-    const uint a_to = ${tile.first_copy("t", "piece")};
-    __global const ${staged.storage} *origin[${rows}];
-    __global const uint4 *b_from;
-    int top[${rows}], left[${rows}];
-    uint loading = get_group_id(0), slab = 0;  // the tile and the slab that are copied next
-    ${aim(tile)}
-</%def>
-
-## Points the copies at the tile `loading`. Rows past the end repeat the last one.
-<%def name="aim(tile)">
-<% gemm, lanes = tile.gemm, tile.lanes %>
-#pragma unroll
-for (int i = 0; i < ${tile.rows_copied}; i++) {
-    const int m = min((int)(loading / ${tile.tiles_across} * ${tile.bm} + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
-    origin[i] = ${gemm.a if gemm is tile.source else "staged"} + (${gemm.a_start("batch")}${gemm.origin("m")});
-    top[i] = ${gemm.top("m")};
-    left[i] = ${gemm.left("m")};
-}
-b_from = (__global const uint4 *)panels + t
-    + ((batch * ${tile.tiles_across} + loading % ${tile.tiles_across}) * ${tile.splits} + split) * ${tile.steps * tile.b_bytes // 16};
-</%def>
-
-## Starts copying the next slab into `stage`, and commits the copies as one group, even if there are none.
-## With fewer `groups` than tiles, the copies run on into this group's next tile.
-<%def name="load_slab(tile, groups, stage)">
-<%
-gemm = tile.gemm
+gemm, lanes, rows, chunks = tile.gemm, tile.lanes, tile.rows_copied, tile.b_bytes // 16
 ragged = tile.steps * tile.splits * tile.bk != gemm.k
 %>
-if (${f"loading < {tile.tiles}" if groups < tile.tiles else f"slab < {tile.steps}"}) {
-    const uint to = shared + ${stage} * ${tile.stage_bytes};
-    const uint first = (split * ${tile.steps} + slab) * ${tile.bk}, k = first + piece / ${tile.itemsize};
-% if gemm.taps > 1:
-    const uint tap = ${"first" if gemm.channels % tile.bk == 0 else "k"} / ${gemm.channels};
-    const int r = tap / ${gemm.cols.taps}, s = tap % ${gemm.cols.taps};
-    const int offset = ${gemm.tap_offset("r", "s")} + (k - tap * ${gemm.channels});
-% else:
-    const int r = 0, s = 0, offset = k;
-% endif
+#define OWN_BATCH ${"(int)get_group_id(1)" if gemm.batch > 1 else 0}
+#define OWN_SPLIT ${"(int)get_group_id(2)" if tile.splits > 1 else 0}
+
+// A thread copies the same piece of every ${tile.threads // lanes}th row of A, and every ${tile.threads}th chunk of B.
+typedef struct {
+    uint tile, slab;  // that are copied next
+    __global const ${storage} *origin[${rows}];  // of each row: the pixel under its first tap
+    int top[${rows}], left[${rows}];  // and where that is in its image
+    int rows_left;  // of A, from its first
+    __global const uint4 *panel;
+} Loader;
+
+// Points the loader at the first slab of a tile.
+static inline __attribute__((always_inline)) void aim(Loader *loader, uint tile, __global const ${storage} *a, __global const void *panels) {
+    const uint t = get_local_id(0);
+    loader->tile = tile;
+    loader->slab = 0;
+    loader->rows_left = ${gemm.m} - (int)(${tile.row_of("tile")} * ${tile.bm} + t / ${lanes});
     #pragma unroll
-    for (int i = 0; i < ${tile.rows_copied}; i++) {
-        const bool valid = ${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("top[i]", "left[i]", "r", "s")};
-        copy_or_zero(to + ${tile.later_copy("a_to", "i")}, origin[i] + offset, valid);
+    for (int i = 0; i < ${rows}; i++) {
+        const int m = min((int)(${tile.row_of("tile")} * ${tile.bm} + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
+        loader->origin[i] = a + (${gemm.a_start("OWN_BATCH")}${gemm.origin("m")});
+        loader->top[i] = ${gemm.top("m")};
+        loader->left[i] = ${gemm.left("m")};
     }
-    #pragma unroll
-    for (int i = 0; i < ${tile.b_bytes // 16}; i += ${tile.threads})
-        copy_chunk(to + ${tile.a_bytes} + (t + i) * 16, b_from + slab * ${tile.b_bytes // 16} + i);
-    slab++;
-% if groups < tile.tiles:
-    if (slab == ${tile.steps}) {
-        slab = 0;
-        loading += ${groups};
-        ${aim(tile)}
-    }
-% endif
+    const uint panel = (OWN_BATCH * ${tile.tiles_across} + ${tile.column_of("tile")}) * ${tile.splits} + OWN_SPLIT;
+    loader->panel = (__global const uint4 *)panels + panel * ${tile.steps * chunks} + t;
 }
-asm volatile("cp.async.commit_group;" ::: "memory");
+
+// Starts copying the next slab to `stage`, and commits the copies as one batch, even if none are left.
+static inline __attribute__((always_inline)) void load_slab(Loader *loader, uint stage, __global const ${storage} *a, __global const void *panels) {
+    if (${f"loader->tile < {tile.tiles}" if groups < tile.tiles else f"loader->slab < {tile.steps}"}) {
+        const uint t = get_local_id(0), piece = t % ${lanes} * ${tile.copy_bytes}, first_place = ${tile.first_copy("t", "piece")};
+        const uint first = (OWN_SPLIT * ${tile.steps} + loader->slab) * ${tile.bk}, k = first + piece / ${tile.itemsize};
+% if gemm.taps > 1:
+        const uint tap = ${"first" if gemm.channels % tile.bk == 0 else "k"} / ${gemm.channels};
+        const int r = tap / ${gemm.cols.taps}, s = tap % ${gemm.cols.taps};
+        const int offset = ${gemm.tap_offset("r", "s")} + (k - tap * ${gemm.channels});
+% else:
+        const int r = 0, s = 0, offset = k;
+% endif
+        #pragma unroll
+        for (int i = 0; i < ${rows}; i++) {
+% if gemm.m % tile.bm:
+            // Were rows past the end to repeat the last, every tile would queue for the same cache line.
+            if (i * ${tile.threads // lanes} >= loader->rows_left) continue;
+% endif
+            const bool valid = ${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("loader->top[i]", "loader->left[i]", "r", "s")};
+            copy_or_zero(stage + ${tile.later_copy("first_place", "i")}, loader->origin[i] + offset, valid);
+        }
+        #pragma unroll
+        for (int i = 0; i < ${chunks}; i += ${tile.threads}) {
+            if (i + ${tile.threads} <= ${chunks} || t + i < ${chunks})
+                copy_chunk(stage + ${tile.a_bytes} + (t + i) * 16, loader->panel + loader->slab * ${chunks} + i);
+        }
+        loader->slab++;
+% if groups < tile.tiles:
+        if (loader->slab == ${tile.steps}) aim(loader, loader->tile + ${groups}, a, panels);
+% endif
+    }
+    commit_copies();
+}
 </%def>

@@ -1,13 +1,16 @@
 ## Writing the result of a matrix product described by gemm/view.py.
 
 ## Stores the vector variable `value` at row m, from column n on (a multiple of `width`), up to the row's end.
-<%def name="put(gemm, out, value, width, m, n, batch='batch')">
+## `inside` promises that it ends before that, which lets the epilogue's loads start together.
+<%def name="put(gemm, out, value, width, m, n, batch='batch', inside=False)">
 <%
 def store(text, lanes, first, aligned=False):
     column = gemm.y_column(first, batch) if out.shape[-1:] == (gemm.y_row,) else None
     return out.store(gemm.y_index(m, first, batch), text, lanes, aligned, column)
 %>
-% if gemm.n % width == 0:
+% if inside:
+${store(value, width, n, True)};
+% elif gemm.n % width == 0:
 if (${n} < ${gemm.n}) ${store(value, width, n, True)};
 % else:
 if (${n} + ${width} <= ${gemm.n}) ${store(value, width, n)};

@@ -32,6 +32,7 @@ PROBLEMS = {
     "tiled": ((2, 9, 7, 40), (3, 2, 20, 70), SAME | {"strides": (1, 2, 1, 1)}),
     "gemv": ((3, 1, 1, 300), (1, 1, 300, 37), {}),
     "first_layer": ((2, 21, 19, 3), (5, 5, 3, 22), SAME | {"strides": (1, 2, 2, 1)}),
+    "stem": ((2, 21, 19, 3), (5, 3, 3, 22), SAME | {"strides": (1, 2, 2, 1)}),
     "grouped": ((2, 9, 11, 24), (3, 2, 4, 24), SAME | {"strides": (1, 1, 2, 1)}),
     "depthwise": ((2, 9, 11, 20), (5, 3, 1, 20), SAME),
     "winograd": ((2, 9, 7, 18), (3, 3, 18, 38), SAME),
@@ -78,6 +79,7 @@ def test_an_untuned_gpu_gets_a_kernel_that_suits_it(registry, device, precision,
         (ZEN, (1, 149, 149, 32), (3, 3, 32, 32), "winograd_blocked"),
         (ZEN, (1, 73, 73, 80), (3, 3, 80, 192), "winograd_blocked"),
         (ZEN, (1, 56, 56, 128), (3, 3, 4, 128), "grouped"),
+        (ZEN, (1, 224, 224, 3), (3, 3, 3, 32), "stem"),
         (HOPPER, (32, 58, 58, 256), (3, 3, 256, 256), "winograd_wgmma"),
         (HOPPER, (1, 10, 10, 448), (3, 3, 448, 384), "wgmma"),
         (HOPPER, (32, 56, 56, 128), (3, 3, 4, 128), "grouped"),
@@ -119,7 +121,7 @@ def test_tensor_core_copies_land_where_the_products_read_them(registry, dtype, c
     """No test machine runs these kernels, so their addresses are worked out here."""
     tensors = {"x": Tensor((1, 9, 9, channels), dtype), "w": Tensor((2, 2, channels, 32), dtype)}
     gemm = registry.scope(registry.problem("Conv2D", tensors))["gemm"]
-    layout = load_module(TEMPLATES / "gemm/tensor_cores.py").Layout
+    layout = load_module(TEMPLATES / "gemm/tensor_cores.py").TensorCoreTile
 
     def value(expression, **names):
         return eval(expression.replace("/", "//"), names)

@@ -2,6 +2,7 @@
 
 import math
 
+from kreg.core.dtypes import FLOATS
 from kreg.graph.builder import Builder, Value
 
 
@@ -28,6 +29,18 @@ def layer_norm(
     y = g.LayerNorm(x, axes=axes, epsilon=float(epsilon.array.item()))
     y = g.Mul(y, gamma) if gamma else y
     return g.AddV2(y, beta) if beta else y
+
+
+def rms_norm(g: Builder, x: Value, mean_square: Value, epsilon: Value) -> Value | None:
+    axes = _axes(mean_square, x.rank)
+    return (
+        g.RMSNorm(x, axes=axes, epsilon=float(epsilon.array.item())) if axes and x.size and epsilon.size == 1 else None
+    )
+
+
+def norm_without_casts(g: Builder, result: Value, norm: Value, x: Value) -> Value | None:
+    """The kernels compute in float32 whatever they read."""
+    return g.call(str(norm.op), x, **norm.attrs) if x.dtype == result.dtype and x.dtype in FLOATS else None
 
 
 def gelu(g: Builder, x: Value, approximate: Value | None) -> Value:

@@ -100,6 +100,38 @@ def instance_norm(g: Builder, activation: Maker, weights: Maker) -> Iterator[Val
     return _norms(g, activation(IMAGE), [1, 2], weights)
 
 
+def rms_norm(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
+    x = activation((2, 5, 48))
+    yield g.Mul(g.Mul(x, g.Rsqrt(g.AddV2(g.Mean(g.Square(x), [-1], keep_dims=True), 1e-6))), weights((48,)))
+    yield g.RealDiv(x, g.Sqrt(g.AddV2(g.Mean(g.Mul(x, x), [1, 2], keep_dims=True), 1e-5)))
+
+
+def widened_norm(g: Builder, activation: Maker) -> Iterator[Value]:
+    yield g.Cast(g.RMSNorm(g.Cast(activation((5, 48), "float16"), DstT="float32")), DstT="float16")
+
+
+def squeeze_excite(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
+    x = activation(IMAGE)
+    hidden = g.BiasAdd(g.Conv2D(g.Mean(x, [1, 2], keep_dims=True), weights((1, 1, 8, 3))), weights((3,)))
+    yield g.Mul(g.Sigmoid(g.Conv2D(g.Mul(hidden, g.Sigmoid(hidden)), weights((1, 1, 3, 8)))), x)
+    level = g.AddV2(g.MatMul(g.Relu(g.MatMul(g.Mean(x, [1, 2]), weights((8, 4)))), weights((4, 8))), 3.0)
+    yield g.Mul(x, g.Reshape(g.Mul(g.Relu6(level), 1 / 6), (2, 1, 1, 8)))
+
+
+def dense(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
+    yield g.BiasAdd(g.BatchMatMulV2(activation((2, 5, 9)), weights((1, 6, 9)), adj_y=True), weights((6,)))
+
+
+def bias_by_head(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
+    yield g.AddV2(g.Reshape(g.MatMul(activation((10, 9)), weights((9, 12))), (2, 5, 3, 4)), weights((3, 4)))
+
+
+def transposed_rows(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
+    rows = g.Transpose(activation((2, 3, 5, 8)), (2, 0, 1, 3))
+    hidden = g.AddV2(g.BatchMatMulV2(g.LayerNorm(rows), weights((8, 8))), weights((8,)))
+    yield g.Transpose(g.AddV2(g.Mul(hidden, g.Sigmoid(hidden)), rows), (1, 2, 0, 3))
+
+
 def gelu(g: Builder, activation: Maker) -> Iterator[Value]:
     x = activation((7, 33))
     yield g.Mul(g.Mul(0.5, x), g.AddV2(1.0, g.Erf(g.RealDiv(x, math.sqrt(2)))))

@@ -1,4 +1,4 @@
-"""The ops that only fusion produces: LayerNorm, Gelu, ChannelShuffle and TransposeConcat."""
+"""The ops that only fusion produces: LayerNorm, RMSNorm, Gelu, ChannelShuffle and TransposeConcat."""
 
 import math
 from collections.abc import Sequence
@@ -29,8 +29,16 @@ def layer_norm_shape(x: Tensor, axes: Sequence[int] | int) -> dict[str, Any]:
     while wide and (wide[-1] in reduced) == along:
         run *= x.shape[wide.pop()]
     count = math.prod(x.shape[axis] for axis in reduced)
-    sizes = {"count": count, "groups": x.size // max(count, 1), "along": along, "run": run}
+    sizes = {"count": count, "groups": x.size // max(count, 1), "along": along, "run": run, "centred": True}
     return {"y": x.shape, "reduced": tuple(reduced), **sizes}
+
+
+def rms_norm_shape(x: Tensor, axes: Sequence[int] | int) -> dict[str, Any]:
+    return layer_norm_shape(x, axes) | {"centred": False}
+
+
+def rms_norm(x: Array, reduced: tuple[int, ...], epsilon: float) -> Array:
+    return x / np.sqrt(np.square(x).mean(reduced, keepdims=True) + epsilon) if x.size else x
 
 
 def _deviation(x: Array, reduced: tuple[int, ...], epsilon: float) -> Array:

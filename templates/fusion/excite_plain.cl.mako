@@ -1,0 +1,51 @@
+// Squeeze-and-excitation for CPUs; fusion/excite.mako has the method. FILL: tasks for each core.
+// Large images are cut into bands, and small ones into slabs, so that tasks do not all read the same weights.
+<%! from math import gcd %>
+<%namespace name="excite" file="excite.mako"/>
+<%
+width, deep, tasks = gcd(16, C), gcd(16, R), cdiv(FILL * device.compute_units, N)
+slab = min(C if pixels > 4 * R else round_up(cdiv(C, tasks), 16), 4096)
+vec, slabs = vector("float", width), cdiv(C, slab)
+bands = min(cdiv(tasks, slabs), pixels) if pixels > 4 * R else 1
+partial = plan.scratch("partial", N * bands * slabs * R)
+launch = {"items": [slabs, bands, N], "local": [1, 1, 1]}
+%>
+${excite.define_activations(vec)}
+${kernel("squeeze", x, w1, partial, **launch)} {
+    ${excite.find_part(slab, bands)}
+    const int vectors = ${C // width if slabs == 1 else f"min({slab}, {C} - first_channel) / {width}"};
+    ${vec} sums[${slab // width}];
+    for (int i = 0; i < vectors; i++) sums[i] = 0;
+    for (int pixel = first_pixel; pixel < end_pixel; pixel++) {
+        for (int i = 0; i < vectors; i++) sums[i] += ${x.load(f"pixel * {C} + first_channel + i * {width}", width)};
+    }
+    ${vector("float", deep)} hidden[${R // deep}];
+    for (int r = 0; r < ${R // deep}; r++) hidden[r] = 0;
+    for (int c = 0; c < vectors * ${width}; c++) {
+        const float mean = ((float *)sums)[c] * ${literal(1 / pixels)};
+        for (int r = 0; r < ${R // deep}; r++) hidden[r] += mean * ${w1.load(f"(first_channel + c) * {R} + r * {deep}", deep)};
+    }
+    for (int r = 0; r < ${R // deep}; r++)
+        ${partial.store(f"((image * {bands} + band) * {slabs} + get_group_id(0)) * {R} + r * {deep}", "hidden[r]", deep)};
+}
+
+${kernel("excite", x, b1, w2, b2, partial, y, **launch)} {
+    ${excite.find_part(slab, bands)}
+    const int vectors = ${C // width if slabs == 1 else f"min({slab}, {C} - first_channel) / {width}"};
+    float hidden[${R}];
+    for (int r = 0; r < ${R}; r++) {
+        ${excite.find_hidden(partial, bands * slabs)}
+    }
+    ${vec} gates[${slab // width}];
+    for (int i = 0; i < vectors; i++) gates[i] = ${b2.load(f"first_channel + i * {width}", width)};
+    for (int r = 0; r < ${R}; r++) {
+        for (int i = 0; i < vectors; i++) gates[i] += hidden[r] * ${w2.load(f"r * {C} + first_channel + i * {width}", width)};
+    }
+    for (int i = 0; i < vectors; i++) gates[i] = gated(gates[i]);
+    for (int pixel = first_pixel; pixel < end_pixel; pixel++) {
+        for (int i = 0; i < vectors; i++) {
+            const int channel = first_channel + i * ${width}, at = pixel * ${C} + channel;
+            ${y.store("at", f"gates[i] * {x.load('at', width)}", width, column="channel")};
+        }
+    }
+}

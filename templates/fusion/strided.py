@@ -1,0 +1,132 @@
+"""A tensor read through strides, so that a kernel's loads do the work of the transposes and slices before it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kreg.codegen.ctext import strided_index
+from kreg.core.case import Array
+from kreg.core.errors import KregError
+from kreg.core.expr import cdiv
+from kreg.core.problem import Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A stack of matrices. Element `index` lies at `start` plus the sum of index times `strides`."""
+
+    start: int
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def dense(shape: Sequence[int]) -> "Strided":
+        return Strided(0, tuple(shape), Tensor(tuple(shape)).strides)
+
+    @staticmethod
+    def of(tensor: Tensor, view: Any, name: str) -> "Strided":
+        """`view` is the attribute `name`: (start, shape, strides), or nothing for the tensor as it is."""
+        if view == ():
+            return Strided.dense(tensor.shape)
+        match view:
+            case (int(start), tuple(shape), tuple(strides)) if len(shape) == len(strides) and all(
+                isinstance(number, int) and number >= 0 for number in (start, *shape, *strides)
+            ):
+                last = start + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+                if all(shape) and last >= tensor.size:
+                    raise KregError(f"{name} reaches element {last} of a tensor that has {tensor.size}")
+                return Strided(start, shape, strides)
+        raise KregError(f"{name} must be (start, shape, strides), in whole numbers that are not negative, not {view}")
+
+    @property
+    def attribute(self) -> tuple[int, Shape, Shape]:
+        return self.start, self.shape, self.strides
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.shape[:-2])
+
+    @property
+    def pitch(self) -> int:
+        """From one row to the next."""
+        return self.strides[-2] if self.shape[-2] > 1 else 0
+
+    @property
+    def step(self) -> int:
+        """From one column to the next."""
+        return self.strides[-1] if self.shape[-1] > 1 else 1
+
+    @property
+    def run(self) -> int:
+        """The widest aligned vector, up to 16, that a row can be read in."""
+        outer = (stride for extent, stride in zip(self.shape[:-1], self.strides, strict=False) if extent > 1)
+        return math.gcd(16, self.start, self.shape[-1], *outer) if self.step == 1 else 1
+
+    @property
+    def order(self) -> list[int]:
+        """The axes, slowest first."""
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+
+    @property
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, Tensor(self.shape).strides, strict=True)
+        return not self.start and all(extent == 1 or stride == dense for extent, stride, dense in axes)
+
+    def through(self, layout: "Strided") -> "Strided | None":
+        """This view of a tensor, as a view of another, where the first is the `layout` of the second.
+
+        The leading axes may be cut into more. None if a row or a column would have uneven steps.
+        """
+        axes = layout._joined()
+        units = Tensor(tuple(extent for extent, _ in axes)).strides
+        digits = [self.start // unit % extent for unit, (extent, _) in zip(units, axes, strict=True)]
+        start = layout.start + sum(digit * stride for digit, (_, stride) in zip(digits, axes, strict=True))
+        result: list[tuple[int, int]] = []
+        for index, (left, step) in enumerate(zip(self.shape, self.strides, strict=True)):
+            pieces = [] if left > 1 and step else [(left, 0)]
+            while left > 1 and step:
+                axis = next(axis for axis, unit in enumerate(units) if unit <= step)
+                (extent, stride), jump = axes[axis], step // units[axis]
+                taken = min(left, cdiv(extent, jump))
+                digits[axis] += (taken - 1) * jump
+                # No sum of steps may carry from one of the layout's axes into the next.
+                if step % units[axis] or taken == 1 or left % taken or digits[axis] >= extent:
+                    return None
+                pieces.insert(0, (taken, jump * stride))
+                left, step = left // taken, step * taken
+            if len(pieces) > 1 and index >= len(self.shape) - 2:
+                return None
+            result += pieces
+        return Strided(start, *map(tuple, zip(*result, strict=True)))
+
+    def _joined(self) -> list[tuple[int, int]]:
+        """Each axis's extent and stride, with neighbours that walk as one made one."""
+        joined: list[tuple[int, int]] = []
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if extent != 1:
+                joined.append(
+                    (joined.pop()[0] * extent if joined and joined[-1][1] == extent * stride else extent, stride)
+                )
+        return joined
+
+    def permuted(self, order: Sequence[int]) -> "Strided":
+        return Strided(self.start, tuple(self.shape[a] for a in order), tuple(self.strides[a] for a in order))
+
+    def broadcast(self, shape: Shape, name: str) -> "Strided":
+        added = len(shape) - len(self.shape)
+        own = list(zip((1,) * added + self.shape, (0,) * added + self.strides, strict=True))
+        if added < 0 or any(extent not in (1, wanted) for (extent, _), wanted in zip(own, shape, strict=True)):
+            raise KregError(f"{name} has the shape {self.shape}, which does not broadcast to {shape}")
+        return Strided(self.start, shape, tuple(0 if extent == 1 else stride for extent, stride in own))
+
+    def of_array(self, array: Array) -> Array:
+        flat = np.ascontiguousarray(array).reshape(-1)[self.start :]
+        strides = [stride * flat.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
+
+    def first(self, matrix: str) -> str:
+        """A C expression for where a matrix of the stack starts."""
+        return f"{self.start} + {strided_index(matrix, self.shape[:-2], self.strides[:-2])}"

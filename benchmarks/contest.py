@@ -24,7 +24,7 @@ from kreg.store.results import Results
 from kreg.tune.tuner import Limits, Tuner
 
 # |output - reference| / |reference|. Loose enough for any peer's algorithm, and far below any real fault.
-ERROR_LIMITS = {"fp32": 5e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2}
+ERROR_LIMITS = {"fp32": 5e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2, "mixed": 3e-3, "half": 2e-2}
 _IDLE_SECONDS = 0.012
 
 
@@ -40,12 +40,14 @@ class Entrant:
 def kreg_entrant(session: Session, plan: Plan, case: Case, inputs: Arrays, setting: str) -> Entrant:
     """Weights are packed before the clock starts; every other launch is timed."""
     executable = Executable(session, plan)
+    specs = {spec.name: spec for spec in plan.buffers}
     for name, array in inputs.items():
-        session.upload(executable.buffers[name], array)
+        session.upload(executable.buffers[name], specs[name].pack(array))
     executable.pack()
     executable.enqueue()
     name, tensor = next(iter(case.problem.outputs.items()))
-    output = session.download(executable.buffers[name], tensor.dtype, tensor.shape)
+    stored = session.download(executable.buffers[name], tensor.dtype, (specs[name].size,))
+    output = specs[name].unpack(stored).reshape(tensor.shape)
     executable.save_binaries()
     return Entrant("kreg", setting, output, session.stopwatch(executable.enqueue))
 

@@ -1,9 +1,10 @@
-"""Conv2D and MatMul beside other libraries, on a shape table.
+"""Conv2D, MatMul and Attention beside other libraries, on a shape table.
 
     python benchmarks/dense.py resnet50_conv --batch 32 --precision fp16 --peers torch --tune 60
     python benchmarks/dense.py gemm --peers numpy
+    python benchmarks/dense.py benchmarks/shapes/attention.csv --precision fp16 --peers torch
 
-Convolution tables are summed by count; for matrix products the ratios' geometric mean is given.
+Convolution tables are summed by count; for the others the ratios' geometric mean is given.
 """
 
 import importlib
@@ -38,7 +39,7 @@ def drop_vendor_kernels(registry: Registry) -> None:
 
 def dense_cases(registry: Registry, name: str, batch: int, precision: str = "fp32") -> list[Case]:
     table = read_table(name)
-    op = next(op for op in map(registry.op, ("MatMul", "Conv2D")) if not mismatch(op, table))
+    op = next(op for op in map(registry.op, ("MatMul", "Conv2D", "Attention")) if not mismatch(op, table))
     return table_cases(registry, op, table, [batch], precision)
 
 
@@ -74,7 +75,7 @@ def main() -> None:
         inputs = case.inputs()
         return inputs, reference(registry, case.problem, inputs)["y"].astype("float32")
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         prepared = list(pool.map(prepare, cases))
     rows = []
     for case, (inputs, expected) in zip(cases, prepared, strict=True):

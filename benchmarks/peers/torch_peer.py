@@ -18,7 +18,12 @@ def entrants(session: Session, scope: dict[str, Any], inputs: Arrays) -> Iterato
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = scope["precision"] == "tf32"
     dtype = getattr(torch, scope["dtype"])
-    first, second = (torch.tensor(array.astype(np.float32)).to("cuda", dtype) for array in inputs.values())
+    tensors = [torch.tensor(array.astype(np.float32)).to("cuda", dtype) for array in inputs.values()]
+    if scope["problem"].op == "Attention":
+        attend = torch.nn.functional.scaled_dot_product_attention
+        yield _replayed("its default backend", lambda: attend(*tensors, is_causal=scope["causal"]))
+        return
+    first, second = tensors
     if scope["problem"].op == "MatMul":
         for setting, b in (("row-major b", second), ("column-major b", second.T.contiguous().T)):
             yield _replayed(setting, lambda b=b: first @ b)

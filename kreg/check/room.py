@@ -3,6 +3,7 @@
 import contextlib
 import random
 from dataclasses import fields, replace
+from typing import Any
 
 from kreg.cases.explore import Explorer
 from kreg.core.device import Device
@@ -10,7 +11,7 @@ from kreg.core.errors import KregError
 from kreg.registry import Kernel, Registry
 
 # Limits that no real device exceeds by much.
-_AMPLE = {
+_AMPLE: dict[str, Any] = {
     "max_work_group": 1024,
     "max_work_items": (1024,) * 3,
     "local_memory": 1 << 18,
@@ -26,8 +27,8 @@ _AMPLE = {
 
 def too_small(registry: Registry, kernel: Kernel, device: Device, precision: str) -> str | None:
     """For a kernel without a case: the rule that this device fails, if an ample one would have a case."""
-    limits = {name: max(value, getattr(device, name)) for name, value in _AMPLE.items()}  # type: ignore[call-overload]
-    features = {field.name: True for field in fields(device) if getattr(device, field.name) is False}
+    limits = {name: max(value, getattr(device, name)) for name, value in _AMPLE.items()}
+    features: dict[str, Any] = {field.name: True for field in fields(device) if getattr(device, field.name) is False}
     for ample in (replace(device, **limits), replace(device, **limits, **features | {"embedded": False})):
         with contextlib.suppress(KregError):
             for point in Explorer(registry, kernel, ample, precision, random.Random(0)).explore(1):

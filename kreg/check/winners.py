@@ -49,6 +49,7 @@ class EdgeCheck:
     runner: Runner
     kernel: Kernel
     config: Config
+    threads: int = 1  # of the runner's slots, those that the caller can spare
 
     def run(self, problem: Problem, plan: Plan, has_time: Callable[[], bool] = lambda: True) -> EdgeVerdict:
         """The plan's own binaries come first, as they need no build. A user's kernel then gets all of its cases."""
@@ -90,7 +91,7 @@ class EdgeCheck:
                     passed[case.problem] = None
             return True
 
-        with ThreadPoolExecutor(self.runner.slots) as pool:
+        with ThreadPoolExecutor(self.threads) as pool:
             finished = list(pool.map(finishes, [list(group) for _, group in groupby(cases, lambda c: c.problem)]))
         return EdgeVerdict(failures[0]) if failures else EdgeVerdict(cleared=tuple(passed) if all(finished) else ())
 

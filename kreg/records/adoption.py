@@ -16,7 +16,7 @@ from kreg.core.problem import Problem
 from kreg.core.shared import Shared
 from kreg.core.trial import Trial
 from kreg.records.references import References
-from kreg.records.winners_file import Entry
+from kreg.records.winners_file import WinnerEntry
 from kreg.runtime.remote.link import LinkLost
 from kreg.store.results import Results, Winner
 from kreg.tune.selection import Choice, Selector
@@ -26,7 +26,7 @@ _SECONDS = 0.1  # of interleaved timing, for each problem
 
 @dataclass(frozen=True)
 class Outcome:
-    entry: Entry
+    entry: WinnerEntry
     case: str
     trial: Trial
     imported: bool = False
@@ -37,9 +37,9 @@ class Adoption:
         self.selector, self.runner, self.results, self.references = selector, runner, results, references
         self.registry, self.device = selector.registry, runner.device
 
-    def adopt(self, entries: Sequence[Entry]) -> Iterator[Outcome]:
+    def adopt(self, entries: Sequence[WinnerEntry]) -> Iterator[Outcome]:
         """Where a problem has an entry from this device model, other devices' entries for it are passed over."""
-        by_problem: dict[Problem, list[Entry]] = defaultdict(list)
+        by_problem: dict[Problem, list[WinnerEntry]] = defaultdict(list)
         for entry in entries:
             try:
                 problem = entry.problem(self.registry)
@@ -57,7 +57,7 @@ class Adoption:
                     trial, imported = Trial("skip", str(error)), False
                 yield Outcome(entry, problem.label, trial, imported)
 
-    def _try(self, entry: Entry, problem: Problem) -> tuple[Trial, bool]:
+    def _try(self, entry: WinnerEntry, problem: Problem) -> tuple[Trial, bool]:
         choice = self._choice(entry, problem)
         saved = (case for case in self.references.cases(problem.op).values() if case.problem == problem)
         case = next(saved, Case(problem, "table", partial(random_inputs, self.registry, problem)))
@@ -68,7 +68,7 @@ class Adoption:
 
         if not (trial := self.runner.check(job(choice))).passed:
             return trial, False
-        if failure := self.selector.track_record.vet(self.runner, choice):
+        if failure := self.selector.track_record.vet(self.runner, choice, self.runner.slots):
             return failure, False
         # An entry must beat a winner tuned here; one from another device must beat whatever would run now.
         current = self.selector.for_testing.choose(problem)
@@ -84,7 +84,7 @@ class Adoption:
         self.selector.forget()
         return trial, True
 
-    def _choice(self, entry: Entry, problem: Problem) -> Choice:
+    def _choice(self, entry: WinnerEntry, problem: Problem) -> Choice:
         kernel = self.registry.kernel(problem.op, entry.kernel)
         if not kernel:
             hint = suggestion(entry.kernel, [known.name for known in self.registry.kernels(problem.op)])

@@ -24,7 +24,7 @@ format = {FORMAT}
 """
 
 
-class Entry(Struct, forbid_unknown_fields=True):
+class WinnerEntry(Struct, forbid_unknown_fields=True):
     op: str
     kernel: str
     inputs: dict[str, Tensor]
@@ -58,11 +58,11 @@ class Entry(Struct, forbid_unknown_fields=True):
         return registry.with_epilogue(problem, self.epilogue, operands) if self.epilogue else problem
 
 
-def read_winners(path: Path) -> list[Entry]:
+def read_winners(path: Path) -> list[WinnerEntry]:
     return _entries(read_text(path), path)
 
 
-def _entries(text: str, path: Path) -> list[Entry]:
+def _entries(text: str, path: Path) -> list[WinnerEntry]:
     try:
         document = tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -74,7 +74,7 @@ def _entries(text: str, path: Path) -> list[Entry]:
     check_keys(document, ("format", "winner"), str(path))
     if not isinstance(tables := document.get("winner", []), list):
         raise KregError(f"{path}: each winner must start with [[winner]], in double brackets")
-    return [parse(table, Entry, f"{path}: winner {number}") for number, table in enumerate(tables, 1)]
+    return [parse(table, WinnerEntry, f"{path}: winner {number}") for number, table in enumerate(tables, 1)]
 
 
 def render_winners(winners: Iterable[Winner], onto: str = "", path: Path = Path()) -> str:
@@ -85,7 +85,7 @@ def render_winners(winners: Iterable[Winner], onto: str = "", path: Path = Path(
     added = []
     for winner in sorted(winners, key=lambda winner: (winner.device, winner.problem.op, winner.problem.label)):
         fields = _fields(winner)
-        index = places.get(msgspec.convert(fields, Entry).key)
+        index = places.get(msgspec.convert(fields, WinnerEntry).key)
         if index is None:
             lines = (f"{key} = {_inline(value).as_string()}\n" for key, value in fields.items())
             added.append(f"\n[[winner]]\n{''.join(lines)}")

@@ -52,6 +52,7 @@ class Finals:
     ) -> None:
         self.selector, self.runner, self.results, self.time_left = selector, runner, results, time_left
         self.registry, self.device = selector.registry, selector.device
+        self._threads = max(runner.slots // max(problems, 1), 1)  # the problems conclude side by side
         self._spare = min(min(time_left(), _WIDE_SHARE * searched) / (2 * max(problems, 1)), _MOST_SECONDS)
 
     def conclude(self, study: Study) -> None:
@@ -119,7 +120,7 @@ class Finals:
     def _holds_on_edges(self, study: Study, candidate: Candidate) -> bool:
         assert candidate.plan
         choice = Choice(candidate.kernel, candidate.config, candidate.plan, "tuned", study.case.problem)
-        failure = self.selector.track_record.vet(self.runner, choice, lambda: self.time_left() > 0)
+        failure = self.selector.track_record.vet(self.runner, choice, self._threads, lambda: self.time_left() > 0)
         if failure and (tried := study.by_plan.get(candidate.plan.key)):
             study.overrule(tried, failure)
         return failure is None

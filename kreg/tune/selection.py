@@ -161,7 +161,8 @@ class Selector:
         self, problem: Problem, kernel: Kernel, first: Iterable[Option], passed_over: PassedOver
     ) -> Iterator[Choice]:
         """The kernel's configurations that are known neither to break a limit nor to be refused."""
-        builds, seen = 0, []
+        builds = 0
+        seen: list[Config] = []
         for _, config, basis in itertools.chain(first, self._further_options(problem, kernel)):
             if config in seen:
                 continue

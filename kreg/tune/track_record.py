@@ -109,7 +109,9 @@ class TrackRecord:
             for clearance in self._of(kernel.op).clearances
         )
 
-    def vet(self, runner: Runner, choice: Choice, has_time: Callable[[], bool] = lambda: True) -> Trial | None:
+    def vet(
+        self, runner: Runner, choice: Choice, threads: int, has_time: Callable[[], bool] = lambda: True
+    ) -> Trial | None:
         """Runs a would-be winner's edge cases, unless the outcome is known. Returns its failure."""
         kernel, config, problem = choice.kernel, choice.config, choice.problem
         subject = (kernel, frozenset(config.items()), problem.precision)
@@ -119,7 +121,7 @@ class TrackRecord:
             if is_users(kernel) and self.may_lend(kernel, config, problem.precision):
                 return None
             if (key := (subject, choice.plan.programs)) not in self._vetted:
-                verdict = EdgeCheck(self.registry, runner, kernel, config).run(problem, choice.plan, has_time)
+                verdict = EdgeCheck(self.registry, runner, kernel, config, threads).run(problem, choice.plan, has_time)
                 self._vetted[key] = verdict.trial
                 if verdict.failure:
                     case, plan, trial = verdict.failure

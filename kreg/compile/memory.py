@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from itertools import accumulate, chain
 
 from kreg.core.expr import round_up
+from kreg.core.plan import Image
 from kreg.core.schedule import Place
 
 _GOOD_ENOUGH = 1.03  # times the largest live set
@@ -19,6 +20,8 @@ class Life:
     nbytes: int
     first: int
     last: int
+    image: Image | None = None
+    exact: bool = False  # whether a larger image will not do
 
 
 def largest_live_set(lives: Sequence[Life]) -> int:
@@ -149,3 +152,30 @@ def _closest_fits(lives: Sequence[Life]) -> Iterator[list[int]]:
             heappush(busy, (last, max(size, nbytes), arena))
             chosen[index] = arena
         yield chosen
+
+
+def assign_images(lives: Sequence[Life], max_bytes: int) -> tuple[list[Place], list[Image]]:
+    """Largest first, each takes the free image that must grow least to hold it, unless a new one would cost less."""
+    images: list[Image] = []
+    users: list[list[Life]] = []
+    places: dict[int, Place] = {}
+    for index in sorted(range(len(lives)), key=lambda index: -lives[index].nbytes):
+        life, own = lives[index], lives[index].image
+        assert own
+        best, least = (len(images), own), own.nbytes
+        for at, image in enumerate(images):
+            grown = Image(own.dtype, max(image.width, own.width), max(image.height, own.height))
+            fits = image.dtype == own.dtype and grown.nbytes <= max_bytes and grown.nbytes - image.nbytes < least
+            if fits and all(_can_share(life, other, grown) for other in users[at]):
+                best, least = (at, grown), grown.nbytes - image.nbytes
+        at, image = best
+        if at == len(images):
+            images.append(image)
+            users.append([])
+        images[at], places[index] = image, Place(at, 0, life.nbytes)
+        users[at].append(life)
+    return [places[index] for index in range(len(lives))], images
+
+
+def _can_share(a: Life, b: Life, image: Image) -> bool:
+    return (a.last < b.first or b.last < a.first) and all(life.image == image for life in (a, b) if life.exact)

@@ -1,10 +1,14 @@
 """Turns a graph into a schedule: a plan for each layer, and a place for each tensor."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from kreg.compile.memory import Life, assign, assign_whole, largest_live_set
+from kreg.compile.layouts import with_layouts
+from kreg.compile.memory import Life, assign, assign_images, assign_whole, largest_live_set
 from kreg.core.case import Arrays
 from kreg.core.errors import KregError, Unsupported
+from kreg.core.files import is_shipped
+from kreg.core.plan import Buffer, Image
 from kreg.core.problem import Problem, Tensor
 from kreg.core.schedule import Location, Place, Port, Schedule, Stage
 from kreg.graph.evaluator import stored
@@ -53,19 +57,19 @@ def plan_graph(selector: Selector, graph: Graph, options: Options | None = None)
     graph = fused(registry, graph, selector.device) if options.fuse else graph
     graph = within_range(registry, graph, options.precision, options.wide_ports)
     narrow = with_precision(registry, graph, options.precision)
-    running = [index for index, layer in enumerate(graph.layers) if not is_view(registry, layer)]
-    choices = _choose(selector, [narrow.layers[index] for index in running], options.kernel)
-    layout = _Layout(graph)
-    for layer in narrow.layers:
+    best = _choose(selector, [layer for layer in narrow.layers if not is_view(registry, layer)], options.kernel)
+    laid_out = with_layouts(selector, graph, narrow, best, options.kernel)
+    graph, choices, memory = laid_out.graph, iter(laid_out.choices), _Memory(laid_out.graph)
+    for layer in laid_out.narrow.layers:
         if is_view(registry, layer):
-            layout.add_view(layer)
+            memory.add_view(layer)
         else:
-            layout.add_stage(layer, choices[layer.problem])
+            memory.add_stage(layer, next(choices))
     device = selector.device
     # NVIDIA's driver takes about 11 us longer for each launch on sub-buffers that overlap, and may crash freeing them.
     alignment = None if device.vendor == "nvidia" else options.alignment or max(device.alignment, _WIDEST_VECTOR)
-    schedule = layout.finish(alignment, device.max_buffer, options.separate_ports)
-    return Planned(graph, tuple(graph.layers[index] for index in running), schedule)
+    schedule = memory.finish(alignment, device.max_buffer, options.separate_ports)
+    return Planned(graph, tuple(layer for layer in graph.layers if not is_view(registry, layer)), schedule)
 
 
 def _choose(selector: Selector, layers: list[Layer], pattern: str) -> dict[Problem, Choice]:
@@ -82,7 +86,7 @@ def _choose(selector: Selector, layers: list[Layer], pattern: str) -> dict[Probl
     return choices
 
 
-class _Layout:
+class _Memory:
     """Follows the layers in order, noting how long each buffer is needed."""
 
     def __init__(self, graph: Graph) -> None:
@@ -90,6 +94,7 @@ class _Layout:
         self.lives: list[Life] = []
         self.life_of: dict[str, int] = {}  # tensor name to index in `lives`; a view shares its input's
         self.dtypes: dict[int, str] = {}  # what each buffer holds
+        self.viewed: set[int] = set()  # the buffers under 1-D images
         self.constants: Arrays = {}
         self.stages: list[tuple[Layer, Choice, dict[str, int | str]]] = []
 
@@ -102,14 +107,21 @@ class _Layout:
         for buffer in choice.plan.buffers:
             name = layer.inputs.get(buffer.name)
             if name in self.graph.constants:
-                buffers[buffer.name] = self._constant(name, layer.problem.inputs[buffer.name])
+                buffers[buffer.name] = self._constant(name, layer.problem.inputs[buffer.name], buffer)
             elif name is not None:
                 buffers[buffer.name] = index = self._read(name, layer.problem.inputs[buffer.name], layer.name)
                 self.lives[index].last = now
             elif buffer.role != "packed":
-                buffers[buffer.name] = index = self._new(Life(buffer.nbytes, now, now), buffer.dtype)
+                image = Image(buffer.dtype, *buffer.image) if buffer.image else None
+                buffers[buffer.name] = index = self._new(Life(buffer.nbytes, now, now, image), buffer.dtype)
                 if buffer.name in layer.outputs:
                     self.life_of[layer.outputs[buffer.name]] = index
+        viewed = {launch.args[at] for launch in choice.plan.launches for at in launch.as_images}
+        for name, where in buffers.items():
+            if isinstance(where, int):
+                # The built-in kernels never look at an image's size, or past a tensor's far edges.
+                self.lives[where].exact |= not is_shipped(choice.kernel.path)
+                self.viewed |= {where} if name in viewed else set()
         self.stages.append((layer, choice, buffers))
 
     def _new(self, life: Life, dtype: str) -> int:
@@ -125,8 +137,13 @@ class _Layout:
             raise Unsupported(f"{reader} needs {name} as {tensor.dtype}, and it is computed as {held}; use fp32")
         return self.life_of[name]
 
-    def _constant(self, name: str, tensor: Tensor) -> str:
+    def _constant(self, name: str, tensor: Tensor, buffer: Buffer | None = None) -> str:
         array = self.graph.constants[name]
+        if buffer and buffer.layout:
+            key = f"{name}:{tensor.dtype}:{tensor}:{buffer.layout}"
+            if key not in self.constants:
+                self.constants[key] = buffer.pack(stored(array, tensor))
+            return key
         key = name if array.dtype.name == tensor.dtype else f"{name}:{tensor.dtype}"
         if key not in self.constants:
             self.constants[key] = stored(array, replace(tensor, shape=array.shape))
@@ -145,13 +162,7 @@ class _Layout:
             raise TensorTooLarge(f"a tensor of {largest:,} bytes is needed, and the device allows {max_buffer:,}")
         ports = [*graph.inputs.values(), *graph.outputs.values()] if separate_ports else []
         apart = dict.fromkeys(self.life_of[name] for name in ports if name in self.life_of)
-        shared = [index for index in range(len(self.lives)) if index not in apart]
-        lives = [self.lives[index] for index in shared]
-        assigned, arenas = assign(lives, alignment, max_buffer) if alignment else assign_whole(lives)
-        places = dict(zip(shared, assigned, strict=True))
-        for index in apart:
-            places[index] = Place(len(arenas), 0, self.lives[index].nbytes)
-            arenas.append(self.lives[index].nbytes)
+        places, arenas, images = self._assign(apart, alignment, max_buffer)
 
         def locate(where: int | str) -> Location:
             return where if isinstance(where, str) else places[where]
@@ -169,4 +180,30 @@ class _Layout:
             for located in [{name: locate(where) for name, where in buffers.items()}]
         )
         inputs, outputs = ({key: port(name) for key, name in side.items()} for side in (graph.inputs, graph.outputs))
-        return Schedule(stages, tuple(arenas), self.constants, inputs, outputs, largest_live_set(self.lives))
+        return Schedule(stages, tuple(arenas), self.constants, inputs, outputs, largest_live_set(self.lives), images)
+
+    def _assign(
+        self, apart: Collection[int], alignment: int | None, max_buffer: int
+    ) -> tuple[dict[int, Place], list[int], dict[int, Image]]:
+        """Each life's place, the arenas' sizes, and the arenas that are images."""
+        places: dict[int, Place] = {}
+        arenas: list[int] = []
+
+        def add(indices: list[int], assigned: list[Place], sizes: list[int]) -> None:
+            for index, place in zip(indices, assigned, strict=True):
+                places[index] = replace(place, arena=place.arena + len(arenas))
+            arenas.extend(sizes)
+
+        pictured = [index for index, life in enumerate(self.lives) if life.image]
+        viewed = [index for index in sorted(self.viewed) if index not in apart]
+        elsewhere = {*apart, *pictured, *viewed}
+        shared = [index for index in range(len(self.lives)) if index not in elsewhere]
+        lives = [self.lives[index] for index in shared]
+        add(shared, *(assign(lives, alignment, max_buffer) if alignment else assign_whole(lives)))
+        for index in apart:
+            add([index], [Place(0, 0, self.lives[index].nbytes)], [self.lives[index].nbytes])
+        add(viewed, *assign_whole([self.lives[index] for index in viewed]))  # PoCL makes no image over a sub-buffer
+        assigned, pool = assign_images([self.lives[index] for index in pictured], max_buffer)
+        images = dict(enumerate(pool, len(arenas)))
+        add(pictured, assigned, [image.nbytes for image in pool])
+        return places, arenas, images

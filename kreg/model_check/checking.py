@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kreg.check.compare import judge
+from kreg.check.compare import judge, padding_fault
 from kreg.check.expected import Expected, Tolerance
+from kreg.compile.layouts import CONVERSION
 from kreg.compile.planner import Planned
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES, PRECISIONS
@@ -111,20 +112,23 @@ class BatchCheck:
 
     def _stage(self, layer: Layer, index: int, stage: Stage, outputs: Arrays) -> None:
         problem, verdict, constants = stage.problem, self.verdicts.layers[index], self.planned.schedule.constants
-        inputs = {}
+        inputs, specs = {}, {spec.name: spec for spec in stage.plan.buffers}
         for key, name in layer.inputs.items():
             location = stage.buffers[key]
-            array = constants[location] if isinstance(location, str) else self.values[name]
+            array = specs[key].unpack(constants[location]) if isinstance(location, str) else self.values[name]
             inputs[key] = stored(array, problem.inputs[key])
         expected = expectation(self.registry, problem, inputs)
         kernel = self.registry.kernel(problem.op, stage.kernel)
         assert kernel
         for key, name in layer.outputs.items():
-            judged = judge(key, outputs[key], expected[key], Tolerance.of(self.registry.op_of(problem), kernel))
-            verdict.note(judged.used, judged.message)
-            self.values[name], self.stage_of[name] = outputs[key], index
+            actual = specs[key].unpack(outputs[key]).reshape(problem.outputs[key].shape)
+            judged = judge(key, actual, expected[key], Tolerance.of(self.registry.op_of(problem), kernel))
+            verdict.note(judged.used, judged.message or padding_fault(specs[key], outputs[key]) or "")
+            self.values[name], self.stage_of[name] = actual, index
             error = expected[key].error
             self.slack[name] = 0.0 if error is None else float(np.linalg.norm(error[np.isfinite(error)]))
+        if problem.op == CONVERSION:
+            self._view(layer)
         by_name = {name: expected[key] for key, name in layer.outputs.items()}
         self._against_framework(layer, verdict, (inputs, by_name) if problem == layer.problem else None)
 

@@ -7,7 +7,7 @@ from kreg.core.case import Arrays
 from kreg.core.device import Device
 from kreg.core.errors import BuildError, KregError, UnusablePlan
 from kreg.core.process import Child, Died, TimedOut, deadline
-from kreg.core.schedule import Place, Schedule
+from kreg.core.schedule import Schedule
 from kreg.core.shared import Shared
 from kreg.core.trial import Status
 from kreg.runtime import timing
@@ -43,7 +43,7 @@ class ModelWorker:
         self._call(None, _write, inputs)
 
     def step(self, stage: int, fetch: bool = False) -> Arrays:
-        """With `fetch`, returns the stage's outputs by kernel name."""
+        """With `fetch`, returns the stage's outputs by kernel name, as they are stored."""
         return self._call(stage, _step, stage, self._timeout, fetch)
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -95,11 +95,7 @@ def _step(index: int, timeout: float, fetch: bool) -> Arrays:
     if fresh:
         executable.save_binaries()
         pipeline.release_raw_weights(stage)
-    return {
-        name: pipeline.session.download(pipeline.region(place), tensor.dtype, tensor.shape)
-        for name, tensor in stage.problem.outputs.items()
-        if fetch and isinstance(place := stage.buffers[name], Place)
-    }
+    return {name: pipeline.fetch(stage, name) for name in stage.problem.outputs if fetch}
 
 
 def _run(inputs: Arrays, timeout: float) -> Arrays:

@@ -9,6 +9,7 @@ import numpy as np
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError, UnusablePlan
+from kreg.core.plan import Buffer
 from kreg.core.schedule import Place, Schedule, Stage
 from kreg.runtime import weights
 from kreg.runtime.executable import Executable
@@ -39,7 +40,12 @@ class Pipeline:
         self.session, self.schedule = session, schedule
         self.executables: list[Executable] = []
         unused = {place.arena for place in borrowed}
-        self._arenas = [session.allocate(0 if index in unused else size) for index, size in enumerate(schedule.arenas)]
+        self._arenas = [
+            session.allocate_for(schedule.images[index])
+            if index in schedule.images
+            else session.allocate(0 if index in unused else size)
+            for index, size in enumerate(schedule.arenas)
+        ]
         self._divided, self._resident = schedule.divided_arenas, schedule.resident_constants
         self._regions: dict[Place, Any] = {}
         self._users: dict[Place, list[tuple[Executable, str]]] = defaultdict(list)
@@ -74,12 +80,14 @@ class Pipeline:
 
     def prepare(self, stage: Stage, packed: Mapping[str, Any] | None = None) -> Executable:
         """Builds the next stage and uploads its constants. With `packed` buffers, raw weights are not needed."""
-        buffers = dict(packed or {})
+        buffers, specs = dict(packed or {}), {spec.name: spec for spec in stage.plan.buffers}
         for name, at in stage.buffers.items():
             if isinstance(at, Place):
                 buffers[name] = self.region(at)
+            elif packed and at not in self._resident and not specs[name].layout:
+                buffers[name] = self.session.allocate(0)
             else:
-                buffers[name] = self.session.allocate(0) if packed and at not in self._resident else self._constant(at)
+                buffers[name] = self._constant(at, specs[name])
         executable = Executable(self.session, stage.plan, buffers)
         for name, location in stage.buffers.items():
             if isinstance(location, Place):
@@ -95,10 +103,10 @@ class Pipeline:
         for name in raw:
             del self.executables[-1].buffers[name]
 
-    def _constant(self, name: str) -> Any:
-        array, key = self.schedule.constants[name], self._keys[name]
+    def _constant(self, name: str, spec: Buffer) -> Any:
+        array, key = self.schedule.constants[name], (self._keys[name], spec.image)
         if not (found := weights.find(self.session, key)):
-            found = DeviceWeights({"": self.session.allocate(array.nbytes)}, (array,))
+            found = DeviceWeights({"": self.session.allocate_for(spec)}, (array,))
             self.session.upload(found.buffers[""], array)
         if name in self._resident:
             self._weights.append(weights.keep(self.session, key, found))
@@ -145,6 +153,12 @@ class Pipeline:
                 array = self.schedule.constants[str(port.location)].copy()
             outputs[name] = array.astype(numpy_dtype(port.dtype), copy=False)
         return outputs
+
+    def fetch(self, stage: Stage, name: str) -> Array:
+        """One of a stage's outputs, as it is stored."""
+        spec, place = next(spec for spec in stage.plan.buffers if spec.name == name), stage.buffers[name]
+        assert isinstance(place, Place)
+        return self.session.download(self.region(place), spec.dtype, (spec.size,), extent=spec.image)
 
     def save_binaries(self) -> None:
         """Call once a run has finished."""

@@ -1,6 +1,6 @@
 """Plants one small fault at a time in the built-in kernels' rendered source, and counts how many kreg catches.
 
-    python benchmarks/mutants.py [--mutants 220] [--log FILE]
+    python benchmarks/mutants.py [--mutants 220] [--only TEXT...] [--log FILE]
 
 A mutant is one edit to one line, made in every test's source that has that line. It faces the kernel's default edge
 cases, then `--strict`, then `--sanitize`. One that passes them all is run beside the original on the problems of
@@ -46,6 +46,11 @@ EDITS = {
 OTHER_SEEDS = (1, 2)
 
 
+def precision_of(kernel: Kernel) -> str:
+    """One that computes only in half is tested so."""
+    return "fp32" if "float" in kernel.table.arithmetic else kernel.table.arithmetic[-1]
+
+
 def outline(line: str) -> str:
     """A line without its numbers, which differ from one problem to the next."""
     return re.sub(r"\b\d+\b", "#", line.strip())
@@ -85,16 +90,18 @@ class Bench:
         self.tester = Tester(self.registry, runner, selector, sanitizer=sanitizer, save_to=save_to)
 
     def tests(self, kernel: Kernel, level: str = "default", seed: int = 0, strict: bool = False) -> Iterator[Test]:
-        for case, config in Edges(self.registry, kernel, self.device, seed=seed, level=level).cases(strict):
+        edges = Edges(self.registry, kernel, self.device, precision_of(kernel), seed=seed, level=level)
+        for case, config in edges.cases(strict):
             plan = lower(self.registry, kernel, case.problem, config, self.device)
             yield Test(kernel.op, kernel, case, config, plan=plan, sanitize=level == "small")
 
-    def mutants(self, count: int) -> list[Mutant]:
+    def mutants(self, count: int, only: list[str]) -> list[Mutant]:
         """Spread evenly over the template files and the kinds of fault."""
         rng, by_file = random.Random(0), {}
         for op in self.registry.names:
             for kernel in self.registry.kernels(op):
-                if kernel.kind == "mako" and not ruled_out(kernel, self.device, "fp32"):
+                wanted = kernel.kind == "mako" and any(text in kernel.path.as_posix() for text in only)
+                if wanted and not ruled_out(kernel, self.device, precision_of(kernel)):
                     by_file.setdefault(kernel.path, []).append(kernel)
         pools = [self._candidates(rng.choice(kernels), rng) for kernels in by_file.values()]
         rng.shuffle(pools)
@@ -162,6 +169,7 @@ def report(rows: list[dict[str, str]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mutants", type=int, default=220)
+    parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="templates with this in their paths")
     parser.add_argument("--device")
     parser.add_argument("--log", type=Path, help="append each fate here, and skip the mutants already in it")
     options = parser.parse_args()
@@ -184,7 +192,7 @@ def main() -> None:
             return row
 
         with ThreadPoolExecutor(runner.slots) as pool:
-            rows = list(pool.map(settle, bench.mutants(options.mutants)[: options.mutants]))
+            rows = list(pool.map(settle, bench.mutants(options.mutants, options.only)[: options.mutants]))
     report([row for row in rows if row["fate"] != "does not build"])
 
 

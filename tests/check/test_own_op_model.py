@@ -111,6 +111,13 @@ def test_faults_still_fail(own):
     assert verdict(nibbles(**inputs | {"x": as_half(inputs["x"])})).used > 1
 
 
+def test_a_near_miss_names_the_keys_of_the_allowance(own):
+    inputs, verdict = own("Attend", "normal", **dict.fromkeys("qkv", Tensor((33, 64))))
+    right = attend(**inputs)
+    assert "error.terms" in verdict(right * np.float32(1.0005)).message
+    assert "error.terms" not in verdict(-right).message
+
+
 def test_a_step_of_the_op_is_no_excuse(own):
     inputs, verdict = own("Steps", "ties", q=Tensor((9, 50)))
     assert verdict(np.rint(inputs["q"])).used == 0

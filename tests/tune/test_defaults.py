@@ -11,7 +11,8 @@ from kreg.tune.defaults import FOLDER, shipped_tiers
 
 def described(name, kind, arch):
     width = {"avx2": 8, "avx512": 16}.get(arch, 1)
-    return Device(name, "", "1", kind, "", arch, 132, 1024, 49152, 80 << 30, 20 << 30, width, 90 * (arch == "sm_90"))
+    limits = (132, 1024, 49152, 80 << 30, 20 << 30, width, 90 * (arch == "sm_90"))
+    return Device(name, "", "1", kind, "", arch, *limits, half=True)
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.jsonl")), ids=lambda path: path.stem)

@@ -44,7 +44,9 @@ def command(common: CommonOptions, op: str, kernel: str, wanted: str, resources:
         _print_resources(used)
         return
     for buffer in choice.plan.buffers:
-        click.echo(f"// {buffer.role} {buffer.name}: {buffer.size} x {buffer.dtype}")
+        layout = f" as {buffer.layout}" if buffer.layout else ""
+        image = f", an image of {buffer.image[0]} x {buffer.image[1]}" if buffer.image else ""
+        click.echo(f"// {buffer.role} {buffer.name}: {buffer.size} x {buffer.dtype}{layout}{image}")
     for launch in choice.plan.launches:
         args = ", ".join(str(arg.value) if isinstance(arg, Scalar) else arg for arg in launch.args)
         sizes = f"items {launch.items}, local {launch.local}"

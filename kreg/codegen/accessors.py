@@ -105,7 +105,8 @@ class Accessor:
     @property
     def _has_half_pixels(self) -> bool:
         """Rusticl 25 lists cl_khr_fp16, and crashes on its image functions."""
-        return self._device.half and "rusticl" not in self._device.hardware.platform.lower()
+        hardware = self._device.hardware
+        return self._device.half and hardware.half and "rusticl" not in hardware.platform.lower()
 
     def half_pixel(self, value: str) -> tuple[str, str]:
         """The suffix and value to write a float16 pixel with. write_imagef may round towards zero, and so saturate."""

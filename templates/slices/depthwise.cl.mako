@@ -1,7 +1,7 @@
 // Depthwise convolution on four-channel slices, with one filter for each channel and at most 16 taps in a row.
 // A work-item computes PIXELS neighbours in a row of one slice, and reads each input once for all of them.
 <%
-real = plan.module("lib/arithmetic.py").Arithmetic.of(problem, device)
+real = plan.module("slices/weights.py").arithmetic(plan)
 slices, grid = cdiv(C, 4), (N, cdiv(C, 4), P, cdiv(Q, PIXELS))
 packed = plan.packed("packed", slices * R * S * 4, w.dtype)
 source, weights = (tensor.as_half if real.half else tensor.read_only for tensor in (x, packed))

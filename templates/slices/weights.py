@@ -8,6 +8,11 @@ from kreg.core.expr import cdiv
 from ..lib.arithmetic import Arithmetic
 
 
+def arithmetic(plan: Any) -> Arithmetic:
+    """NVIDIA's compiler takes some half without cl_khr_fp16, but fails on these kernels' half4."""
+    return Arithmetic.of(plan.problem, plan.device) if plan.device.hardware.half else Arithmetic()
+
+
 @dataclass(frozen=True)
 class PackedWeights:
     """Stored as [block][tap][input slice][output slice of the block][4 input channels][4 output channels]."""
@@ -31,8 +36,7 @@ class PackedWeights:
         size = cdiv(filters, 4 * block) * taps * cdiv(depth, 4) * block * 16
         # OpenCL has no image of bfloat16.
         buffer = plan.packed("packed", size, "float16" if source.dtype == "float16" else "float32")
-        real = Arithmetic.of(plan.problem, plan.device)
-        return PackedWeights(source, strides, taps, depth, filters, block, real, buffer, memory == "image")
+        return PackedWeights(source, strides, taps, depth, filters, block, arithmetic(plan), buffer, memory == "image")
 
     @property
     def slices(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kreg.compile.engine import Engine, engine_for
 from kreg.compile.planner import Options
-from kreg.compile.runner import Runner
+from kreg.compile.runner import ModelRunner
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
 from kreg.core.dtypes import NARROW_FLOATS
@@ -36,7 +36,7 @@ class PreparedModel(onnx_model.BackendRep):
             tensors = (tensor for layer in graph.layers for tensor in layer.problem.tensors.values())
             return bool(fuse) or not any(tensor.dtype in NARROW_FLOATS for tensor in tensors)
 
-        self._runner = Runner(
+        self._runner = ModelRunner(
             engine, self._model, Options(engine.precision, fuse is not False), None, seed, wants_fusion
         )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from kreg.capture.models import import_model, is_recorded_only, open_model
 from kreg.compile.engine import Engine, Files, engine_for
 from kreg.compile.planner import Options
 from kreg.compile.recordings import RecordingRunner
-from kreg.compile.runner import Runner
+from kreg.compile.runner import ModelRunner
 from kreg.compile.streaming import OtherShape, own_batch, parse_size
 from kreg.core.case import Arrays
 from kreg.core.dtypes import DTYPES, numpy_dtype
@@ -23,7 +23,7 @@ from kreg.frameworks.request import Request
 from kreg.graph.arguments import as_array, is_on_device
 from kreg.graph.graph import ImportedModel
 from kreg.graph.tracing import traced
-from kreg.importers.examples import example_inputs
+from kreg.importers.examples import example_inputs, first_guess
 from kreg.store.pack import Pack, is_pack
 
 
@@ -36,11 +36,14 @@ class Model:
     """Call it with arrays by position, by keyword or in a dict. `inputs` and `outputs` give Specs that it takes."""
 
     def __init__(
-        self, runner: Runner | RecordingRunner, slots: Mapping[str, Slot], inputs: Mapping[str, Tensor]
+        self,
+        runner: ModelRunner | RecordingRunner,
+        slots: Mapping[str, Slot],
+        inputs: Mapping[str, Tensor],
+        outputs: Callable[[], Mapping[str, Tensor]],
     ) -> None:
-        self._runner, self._slots = runner, slots
+        self._runner, self._slots, self._outputs = runner, slots, outputs
         self.inputs = _specs(inputs)
-        self._outputs: Callable[[], Mapping[str, Tensor]] = dict
 
     @cached_property
     def outputs(self) -> dict[str, Spec]:
@@ -132,7 +135,7 @@ def load(
     request = Request(Path(model).absolute(), _spelled(texts), None, wanted, model_fn, gradients, allow_code)
     imported = None if is_pack(request.model) or gradients else import_model(request, engine.registry)
     if imported and not is_recorded_only(imported):
-        return _from_graph(engine, imported, request, Runner(engine, imported, options, budget, seed))
+        return _from_graph(engine, imported, request, ModelRunner(engine, imported, options, budget, seed))
 
     def record(shapes: Mapping[str, Shape]) -> Pack:
         if shapes and is_pack(request.model):
@@ -142,38 +145,31 @@ def load(
         return open_model(request.model, items, engine.registry, **asked)  # type: ignore[arg-type]
 
     runner = RecordingRunner(engine, record, options, budget)
-    loaded = Model(runner, runner.slots, runner.inputs)
-    loaded._outputs = lambda: runner.outputs
-    return loaded
+    return Model(runner, runner.slots, runner.inputs, lambda: runner.outputs)
 
 
 def _spelled(texts: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(f"{name}={text}" for name, text in texts.items())
 
 
-def _from_graph(engine: Engine, imported: ImportedModel, request: Request, runner: Runner) -> Model:
-    """The example inputs only give `inputs` and `outputs` their sizes, and bring refusals forward."""
+def _from_graph(engine: Engine, imported: ImportedModel, request: Request, runner: ModelRunner) -> Model:
+    """Example inputs only give `inputs` and `outputs` their sizes, and bring refusals forward."""
     registry, required = engine.registry, imported.required
-    try:
-        examples = example_inputs(registry, imported, request).arrays
-    except KregError:
-        if request.inputs:
-            raise
-        examples = {
-            key: np.zeros([size or 1 for size in slot.shape or ()], slot.dtype) for key, slot in required.items()
-        }
-    specs = {key: slot.tensor(examples[key]) for key, slot in required.items()}
-    try:
-        outputs = runner.look_ahead(specs)
-    except KregError as error:
-        if isinstance(error, Unsupported) or all(slot.shape and None not in slot.shape for slot in required.values()):
-            raise
-        outputs = None
+    is_fixed = all(slot.shape is not None and None not in slot.shape for slot in required.values())
+    specs = {key: Tensor(tuple(size or 1 for size in slot.shape or ()), slot.dtype) for key, slot in required.items()}
+    outputs = None
+    for guess in (first_guess, partial(example_inputs, registry)):
+        try:
+            examples = guess(imported, request).arrays
+            specs = {key: slot.tensor(examples[key]) for key, slot in required.items()}
+            outputs = runner.look_ahead(specs)
+            break
+        except KregError as error:  # where no guess fits, the caller's own sizes may
+            if isinstance(error, Unsupported) or is_fixed or (request.inputs and guess is not first_guess):
+                raise
 
     def evaluated() -> dict[str, Tensor]:
-        graph = traced(registry, imported, {key: examples[key] for key in required}).graph
+        graph = traced(registry, imported, example_inputs(registry, imported, request).arrays).graph
         return {key: graph.tensors[name] for key, name in graph.outputs.items()}
 
-    loaded = Model(runner, imported.slots, specs)
-    loaded._outputs = evaluated if outputs is None else lambda: outputs
-    return loaded
+    return Model(runner, imported.slots, specs, evaluated if outputs is None else lambda: outputs)

@@ -15,10 +15,10 @@ from pathlib import Path
 from kreg.capture import tensorflow as tf
 from kreg.capture.resizing import is_resizable
 from kreg.core.case import Arrays
-from kreg.core.digest import digest
+from kreg.core.digest import digest, python_in
 from kreg.core.errors import KregError, suggestion
 from kreg.core.files import DATA, cache_dir
-from kreg.frameworks.formats import ModelFiles, identify, readable
+from kreg.frameworks.formats import ModelFiles, UnreadableModel, identify, readable
 from kreg.frameworks.inputs import files_named
 from kreg.frameworks.request import Request
 from kreg.graph.graph import ImportedModel
@@ -31,6 +31,8 @@ DEFAULT_PACK = DATA / "digits.pack"
 _REVISION = 3
 # The formats whose packs are made through the registry's mappings, and the module that captures each.
 _MAPPED = {"tflite": "kreg.capture.tflite", "onnx": "kreg.capture.onnx"}
+# A cached graph is a pickle of these packages' classes, so it lasts only while they stay the same.
+_IMPORTING_CODE = [Path(__file__).parents[1] / name for name in ("graph", "frameworks", "importers/tensorflow")]
 _log = logging.getLogger(__name__)
 
 
@@ -89,21 +91,25 @@ def import_model(request: Request, registry: Registry) -> ImportedModel:
     """Only TensorFlow's formats need a framework's process to be read. What had to be assumed is logged."""
     source = identify(request.model)
     _require_tensorflow_for_flags(source, replace(request, gradients=False))
-    with _naming(request.model):
-        if source.kind == "onnx":
-            from kreg.frameworks import onnx_model
-            from kreg.importers.onnx import import_onnx
+    if source.is_tensorflow:
+        cache, key = (
+            BlobCache("captures"),
+            digest("graph", [python_in(folder) for folder in _IMPORTING_CODE], _key(source, request, Registry())),
+        )
+        if (data := cache.get(key)) is None:
+            cache.put(key, data := tf.import_model(source, request))
+        model = pickle.loads(data)
+    elif source.kind == "onnx":
+        from kreg.frameworks import onnx_model
+        from kreg.importers.onnx import import_onnx
 
+        with _naming(request.model):
             model = import_onnx(onnx_model.load(source.path), registry, request.outputs)
-        elif source.kind == "tflite":
-            from kreg.importers.tflite.reading import LiteModel, LiteReader
+    else:
+        from kreg.importers.tflite.reading import LiteModel, LiteReader
 
+        with _naming(request.model):
             model = LiteReader(LiteModel.read(source.path), registry).read(request.outputs)
-        else:
-            cache, key = BlobCache("captures"), digest("graph", _key(source, request, Registry()))
-            if (data := cache.get(key)) is None:
-                cache.put(key, data := tf.import_model(source, request))
-            model = pickle.loads(data)
     for note in model.notes:
         _log.info(note)
     return model
@@ -118,8 +124,10 @@ def is_recorded_only(model: ImportedModel) -> bool:
 def _naming(path: Path) -> Iterator[None]:
     try:
         yield
+    except UnreadableModel:
+        raise
     except KregError as error:
-        raise error if str(error).startswith(str(path)) else error.within(str(path)) from None
+        raise error.within(str(path)) from None
 
 
 def _require_tensorflow_for_flags(source: ModelFiles, request: Request) -> None:

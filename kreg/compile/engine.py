@@ -75,16 +75,22 @@ class Engine:
         self.lock = threading.RLock()  # held while anything is planned or built
         self.calls: LRUCache[Hashable, Entry] = LRUCache(MAX_CALLS)
         self._cache_lock = threading.RLock()
+        self._session: Session | None = None
         self._queues: LRUCache[Any, CallerQueue] = LRUCache(_MAX_QUEUES)
 
     @cached_property
     def registry(self) -> Registry:
         return self._registry if isinstance(self._registry, Registry) else load_registry(self._registry)
 
-    @cached_property
+    @property
     def session(self) -> Session:
-        require_own_process()
-        return Session.open(self._device if isinstance(self._device, Device) else pick_device(self._device))
+        """Opened again, with nothing built, after the link to a remote device was lost."""
+        if not self._session:
+            require_own_process()
+            self._session = Session.open(
+                self._device if isinstance(self._device, Device) else pick_device(self._device)
+            )
+        return self._session
 
     @cached_property
     def _results(self) -> Results:
@@ -92,6 +98,9 @@ class Engine:
 
     def find(self, key: Hashable) -> Entry | None:
         with self._cache_lock:
+            if self._session and not self._session.alive:
+                self._session = None
+                self.calls.clear()
             return self.calls.get(key)
 
     def drop(self, owner: object) -> None:

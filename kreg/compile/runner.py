@@ -25,7 +25,7 @@ from kreg.graph.arguments import is_on_device
 from kreg.graph.builder import Draw, Value
 from kreg.graph.code import Code
 from kreg.graph.graph import Graph, ImportedModel, Layer
-from kreg.graph.tracing import Tracer, each_tensor
+from kreg.graph.tracing import GraphTracer, each_tensor
 from kreg.graph.value import NeedsHost
 from kreg.runtime.calls import to_device
 
@@ -79,7 +79,7 @@ class _Asked(BaseException):
         self.name = name
 
 
-class Runner:
+class ModelRunner:
     """One call at a time. `wants_fusion` decides for each graph, where `options.fuse` is not enough."""
 
     def __init__(
@@ -147,10 +147,11 @@ class Runner:
         return Position(0, (*named, *((name, spec) for name, (spec, _) in self._state.items())))
 
     def _run(self, position: Position, arrays: list[Any], batch: int) -> tuple[Segment, list[Any]]:
-        graph, segment = None, self._segments.get(position)
-        if segment is None:
-            segment, graph = self._traced_ahead.pop(position, None) or self._trace(position)
-            self._segments[position], self._traced_ahead = segment, {}
+        graph = None
+        if position not in self._segments:
+            self._segments[position], graph = self._traced_ahead.get(position) or self._trace(position)
+            self._traced_ahead = {}
+        segment = self._segments[position]
         is_whole = segment.ending == "end" and position.place == 0 and not position.answers
         splits = is_whole and not (segment.draws or segment.next.values or self._state)
         if batch and not splits:
@@ -173,9 +174,9 @@ class Runner:
             arrays = [*arrays, *entry.call(given)]
         return segment, [arrays[index] for index in segment.results]
 
-    def _tracer(self, position: Position, arrays: Sequence[Array] | None = None) -> tuple[Tracer, dict[str, int]]:
+    def _tracer(self, position: Position, arrays: Sequence[Array] | None = None) -> tuple[GraphTracer, dict[str, int]]:
         """Also, which of the position's arrays each tensor is. With `arrays`, they are constants."""
-        tracer, indices = Tracer(self.engine.registry, self.model, self._code, position.place), dict[str, int]()
+        tracer, indices = GraphTracer(self.engine.registry, self.model, self._code, position.place), dict[str, int]()
         builder = tracer.builder
 
         def enter(name: str, item: Tensor | Known) -> Value:
@@ -233,7 +234,7 @@ class Runner:
             after = after if steps else replace(after, answers=position.answers)
         return self._segment(tracer, indices, [*results, *asked], ending, after, position)
 
-    def _leave(self, tracer: Tracer, varying: set[str]) -> tuple[Position, list[Value]]:
+    def _leave(self, tracer: GraphTracer, varying: set[str]) -> tuple[Position, list[Value]]:
         """Constants under the names `varying` travel as arrays, or each turn of a loop would be compiled anew."""
         leaving: list[Value] = []
 
@@ -250,7 +251,7 @@ class Runner:
 
     def _segment(
         self,
-        tracer: Tracer,
+        tracer: GraphTracer,
         indices: dict[str, int],
         results: list[Value],
         ending: Ending,

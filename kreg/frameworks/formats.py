@@ -17,6 +17,10 @@ _CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
 _KNOWN = "a Keras file, a SavedModel, a checkpoint, a frozen .pb, a .tflite or .onnx file, or a pack"
 
 
+class UnreadableModel(KregError):
+    """Its message names the file."""
+
+
 @dataclass(frozen=True)
 class ModelFiles:
     kind: Kind  # "checkpoint" has a graph; "weights" has none

@@ -11,6 +11,7 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError, Unsupported
+from kreg.frameworks.formats import UnreadableModel
 from kreg.frameworks.inputs import Slot
 
 try:
@@ -41,7 +42,7 @@ def load(source: Any) -> onnx.ModelProto:
         if not model.graph.output:
             raise ValueError("its graph has no outputs")
     except Exception as error:  # protobuf, the checker and the file system each have their own
-        raise KregError(f"{where}not a readable ONNX model ({first_line(error)}); export it again") from None
+        raise UnreadableModel(f"{where}not a readable ONNX model ({first_line(error)}); export it again") from None
     return model
 
 

@@ -57,8 +57,8 @@ class Builder:
 
     def constant(self, array: Any, dtype: str | None = None, quant: Quant | None = None, name: str = "") -> Value:
         """Without a `dtype`, float64 is rounded to float32. Text that names no type is taken as the `name`."""
-        if dtype is not None and dtype not in DTYPES and dtype not in np.sctypeDict:
-            dtype, name = None, dtype
+        if dtype and dtype not in DTYPES and dtype not in np.sctypeDict:
+            name, dtype = dtype, ""
         array = np.asarray(array, numpy_dtype(dtype) if dtype else None)
         array = array.astype(np.float32) if array.dtype == np.float64 and not dtype else array
         value = self.declare(name or self._named("constant"), Tensor(array.shape, array.dtype.name, True, quant))
@@ -107,7 +107,7 @@ class Builder:
 
     def cast(self, x: Value, dtype: str) -> Value:
         op = self.registry.op(roles()["basic"]["cast"])
-        return self.call(op.name, x, **{str(op.table.output_dtype): dtype})
+        return next(iter(self.apply(op, dict.fromkeys(op.inputs, x), {str(op.table.output_dtype): dtype}).values()))
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if op.startswith("_"):
@@ -173,7 +173,7 @@ class Builder:
             is_row = x.const and not lead.const and x.size == x.shape[-1]
             return x.reshape(x.shape[-1:]) if is_row else x
 
-        results = self._layer(op, {key: aligned(x) for key, x in inputs.items()}, **rest | {"names": ""})
+        results = self._layer(op, {key: aligned(x) for key, x in inputs.items()}, rest["attrs"], rest["quant"], "")
         return {key: result.transpose(lead.perm) for key, result in results.items()}
 
     def _layer(

@@ -1,7 +1,7 @@
 """Binds a model's operations to sizes, which gives a straight graph of layers.
 
 Branches and loops whose conditions are constant at those sizes are followed at once. Where a size, a parameter or a
-condition depends on data, a Tracer asks for that value. `kreg.compile.runner` ends the schedule there, and `traced`
+condition depends on data, a GraphTracer asks for that value. `kreg.compile.runner` ends the schedule there, and `traced`
 works the value out on the host.
 """
 
@@ -26,7 +26,7 @@ from kreg.registry import Registry
 MAX_TURNS = 10_000  # of one operation, in a straight graph
 
 
-class Tracer:
+class GraphTracer:
     """Values are Values, lists of them, or None on a path that is not taken."""
 
     def __init__(self, registry: Registry, model: ImportedModel, code: Code, place: int = 0) -> None:
@@ -91,7 +91,9 @@ class _Values(dict[str, Any]):
             raise KregError(f'nothing before it computes "{name}"')
         if name not in self._constants:
             array, tensor = self._graph.constants[name], self._graph.tensors.get(name)
-            self._constants[name] = self._builder.constant(array, array.dtype.name, tensor and tensor.quant, name)
+            self._constants[name] = self._builder.constant(
+                array, array.dtype.name, tensor.quant if tensor else None, name
+            )
         return self._constants[name]
 
 
@@ -154,7 +156,7 @@ class _Straightener:
     def __init__(
         self, registry: Registry, model: ImportedModel, inputs: Mapping[str, Array], recorded: Known | None, seed: Any
     ) -> None:
-        self.tracer = Tracer(registry, model, Code(model.graph, model.state))
+        self.tracer = GraphTracer(registry, model, Code(model.graph, model.state))
         self.builder, self.recorded, self.generator = self.tracer.builder, recorded, np.random.default_rng(seed)
         self.result = Traced(self.builder.graph, {}, {})
         self.arrays: Arrays = {}  # by tensor name

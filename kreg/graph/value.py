@@ -5,7 +5,7 @@ order that the stored tensor does not have, so the transposes between neighbouri
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -123,7 +123,7 @@ class Value:
         order.insert(target % self.rank, order.pop(source))
         return self.transpose(order)
 
-    def reshape(self, shape: Sequence[int]) -> "Value":
+    def reshape(self, shape: Iterable[int]) -> "Value":
         """Keeps the stored order wherever strides can express the new shape."""
         shape, g = tuple(map(int, shape)), self.builder
         if shape.count(-1) == 1 and (known := -math.prod(shape)):

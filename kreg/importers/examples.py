@@ -13,7 +13,7 @@ from kreg.frameworks.roles import plays
 from kreg.graph.builder import Value
 from kreg.graph.code import Code
 from kreg.graph.graph import Graph, ImportedModel, Layer, Operation
-from kreg.graph.tracing import BadOperands, Tracer
+from kreg.graph.tracing import BadOperands, GraphTracer
 from kreg.graph.value import NeedsHost
 from kreg.registry import Registry
 
@@ -26,18 +26,29 @@ class _Undecided(BaseException):
     """The rest depends on data. It is not an Exception, so that it passes through a hook's error handling."""
 
 
-def example_inputs(registry: Registry, model: ImportedModel, request: Request) -> Feed:
-    """Sizes are tried until the operations take them, and indices then span their tables."""
+def first_guess(model: ImportedModel, request: Request) -> Feed:
+    """The usual sizes, which have not been tried on the operations."""
+    slots, _, request = _to_feed(model, request)
+    return inputs.feed(list(slots.values()), request)
+
+
+def _to_feed(model: ImportedModel, request: Request) -> tuple[Slots, list[str], Request]:
+    """The slots, those of them that are not given, and the request with every input named."""
     texts = inputs.given(list(model.slots.values()), request.inputs)
     slots = {key: inputs.as_mask(slot) for key, slot in model.slots.items() if key in texts or key in model.required}
-    request = replace(request, inputs=tuple(f"{key}={text}" for key, text in texts.items()))
-    guessed = [key for key, slot in slots.items() if key not in texts]
+    named = replace(request, inputs=tuple(f"{key}={text}" for key, text in texts.items()))
+    return slots, [key for key in slots if key not in texts], named
+
+
+def example_inputs(registry: Registry, model: ImportedModel, request: Request) -> Feed:
+    """Sizes are tried until the operations take them, and indices then span their tables."""
+    slots, guessed, request = _to_feed(model, request)
     if not guessed:
         return inputs.feed(list(slots.values()), request)
     code, failure = Code(model.graph, model.state), ""
     for candidate in _candidates(model, slots, guessed):
         fed = inputs.feed(list(candidate.values()), request)
-        tracer = Tracer(registry, model, code)
+        tracer = GraphTracer(registry, model, code)
         try:
             _bind_what_is_decided(tracer, candidate, fed)
         except BadOperands as error:
@@ -89,7 +100,7 @@ def _leading_sizes(graph: Graph) -> list[int]:
     return sorted({size for size in sizes if 1 < size <= 1024}, key=lambda size: (-sizes.count(size), size))[:4]
 
 
-def _bind_what_is_decided(tracer: Tracer, slots: Slots, fed: Feed) -> None:
+def _bind_what_is_decided(tracer: GraphTracer, slots: Slots, fed: Feed) -> None:
     def ask(name: str) -> None:
         raise _Undecided
 
@@ -104,7 +115,7 @@ def _bind_what_is_decided(tracer: Tracer, slots: Slots, fed: Feed) -> None:
         return
 
 
-def _span(tracer: Tracer, name: str) -> tuple[int, int] | None:
+def _span(tracer: GraphTracer, name: str) -> tuple[int, int] | None:
     """For an input that is a divisor, or whose values look up the rows of a table."""
     instructions = (each for each in tracer.code.instructions if isinstance(each, Operation))
     if any(plays(each.op, "divides") and each.inputs[1:2] == (name,) for each in instructions):

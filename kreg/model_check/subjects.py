@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -149,12 +150,12 @@ def _add_runs(
     registry: Registry, model: ImportedModel, request: Request, subject: ModelSubject, straight: Traced, pack: Pack
 ) -> None:
     known = _by_graph_names(straight, pack)
-    drawn = {key: known(name) for key, name in straight.graph.inputs.items() if name in straight.drawn}
+    drawn: dict[str, Any] = {key: known(name) for key, name in straight.graph.inputs.items() if name in straight.drawn}
     if any(array is None for array in drawn.values()):
         subject.unchecked.append("the framework draws other random numbers, so nothing was held to it")
         return
-    subject.inputs = subject.inputs | drawn  # type: ignore[operator]
-    subject.runs, subject.unchecked = [FrameworkRun(straight.feeds | drawn, known)], _not_recorded(pack)  # type: ignore[operator]
+    subject.inputs = subject.inputs | drawn
+    subject.runs, subject.unchecked = [FrameworkRun(straight.feeds | drawn, known)], _not_recorded(pack)
     if straight.changes_state:
         subject.unchecked.append("the model has state, and only its first call was run")
     groups = list(_later_batches(subject, straight.feeds))

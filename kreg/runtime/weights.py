@@ -32,7 +32,7 @@ class DeviceWeights:
 def shared(array: Array) -> tuple[Array, Hashable]:
     """An equal array that is in use already, or else this one; and a key for it."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    content = (array.shape, array.dtype, zlib.crc32(data))
+    content = (array.shape, array.dtype, zlib.crc32(data.data))
     known = _arrays.setdefault(content, array)
     if known is not array and not np.array_equal(np.ascontiguousarray(known).reshape(-1).view(np.uint8), data):
         known = array
@@ -89,7 +89,7 @@ def _needed_source(source: str, entry: str) -> str:
     while count < len(wanted):
         count = len(wanted)
         wanted.update(word for name, piece in pieces if name in wanted for word in _WORD.findall(piece))
-    return source if depth else " ".join(" ".join(piece.split()) for name, piece in pieces if name in wanted)
+    return source if depth else " ".join(word for name, piece in pieces if name in wanted for word in piece.split())
 
 
 def _lines(text: str, start: int, end: int) -> list[re.Match[str]]:

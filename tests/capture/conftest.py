@@ -26,10 +26,10 @@ def warm_tensorflow(tensorflow_child, monkeypatch):
 
 @pytest.fixture
 def build(tensorflow_child, warm_tensorflow, tmp_path):
-    """Runs a function of small_models.py in TensorFlow's process, where it saves a model under `tmp_path`."""
+    """Runs a function of a file beside this one in TensorFlow's process, where it saves a model under `tmp_path`."""
 
-    def run(function, /, **options):
-        builder = Hook(Path(__file__).with_name("small_models.py"), function, function)
+    def run(function, file="small_models.py", /, **options):
+        builder = Hook(Path(__file__).with_name(file), function, function)
         return tensorflow_child.call(builder, {"folder": tmp_path, **options})
 
     return run

@@ -115,10 +115,9 @@ def test_outputs_and_inputs_may_be_inner_tensors(build):
     )
 
 
-def test_an_unknown_shape_names_the_flag_that_is_needed(build):
+def test_an_unknown_shape_is_taken_from_the_first_op(build):
     path = build("frozen", shape=None)[0]
-    with pytest.raises(KregError, match="--input x="):
-        open_model(path)
+    assert result(open_model(path)).shape == (1, 64, 64, 2)
     assert result(open_model(path, ["x=1x3x3x2"])).shape == (1, 3, 3, 2)
 
 

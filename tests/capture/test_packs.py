@@ -10,7 +10,7 @@ import pytest
 
 from kreg.capture import tensorflow as tf
 from kreg.capture.models import DEFAULT_PACK, open_model
-from kreg.cases.supply import Supply
+from kreg.cases.supply import CaseSupply
 from kreg.core.errors import KregError
 from kreg.core.files import DATA
 from kreg.frameworks.formats import identify
@@ -132,7 +132,7 @@ def test_a_failed_capture_leaves_the_old_pack(tmp_path):
 
 
 def test_a_packs_cases_are_resized_for_other_batches(registry):
-    cases = Supply(registry, open_model(None), batches=(1, 3)).cases("Conv2D", lambda problem: True)
+    cases = CaseSupply(registry, open_model(None), batches=(1, 3)).cases("Conv2D", lambda problem: True)
     assert sorted((case.inputs()["x"].shape[0], case.origin) for case in cases) == (
         [(1, "captured")] * 6 + [(3, "derived")] * 6
     )

@@ -11,8 +11,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from kreg.core.case import Array
-from kreg.core.errors import KregError, Unsupported
+from kreg.core.errors import Unsupported
 from kreg.core.problem import Quant, Shape, freeze
+from kreg.frameworks.formats import UnreadableModel
 
 _IDENTIFIER = b"TFL3"
 _LARGEST = 2**31 - 2**24  # bytes of weights in one flatbuffer
@@ -58,7 +59,7 @@ class LiteModel:
             for subgraph in range(len(model.root.subgraphs)):
                 LiteModel(model.root, subgraph)._check()
         except Exception as error:  # the generated reader checks nothing, so damage can raise anything
-            raise KregError(f"{path}: not a readable .tflite model ({error}); convert or copy it again") from None
+            raise UnreadableModel(f"{path}: not a readable .tflite model ({error}); convert or copy it again") from None
         return model
 
     def _check(self) -> None:

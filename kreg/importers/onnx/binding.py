@@ -13,7 +13,7 @@ from kreg.graph.builder import Builder, Value
 from kreg.graph.code import Code
 from kreg.graph.graph import Operation
 from kreg.importers.mappings import mapping_for
-from kreg.importers.onnx.reading import NodeDetails, OnnxReader, Scope
+from kreg.importers.onnx.reading import NameScope, NodeDetails, OnnxReader
 from kreg.registry import Registry
 
 
@@ -76,7 +76,7 @@ def _expanded(g: Builder, function: Any, details: NodeDetails, inputs: list[Any]
     reader, values = OnnxReader(), {f"input {index}": x for index, x in enumerate(inputs) if x is not None}
     attributes = _defaults(schema) | {attribute.name: attribute for attribute in details.node.attribute}
     names = [name if (name := f"input {index}") in values else "" for index in range(len(inputs))]
-    results = reader.read_function(function, names, Scope(reader.graph, {}, details.opsets, attributes))
+    results = reader.read_function(function, names, NameScope(reader.graph, {}, details.opsets, attributes))
     wanted = [name if actual else "" for name, actual in zip(results, details.node.output, strict=False)]
     reader.graph.outputs = {name: name for name in wanted if name}
     values |= {name: g.constant(array, array.dtype.name) for name, array in reader.graph.constants.items()}

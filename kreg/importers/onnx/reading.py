@@ -24,7 +24,7 @@ class NodeDetails:
 
 
 @dataclass(frozen=True)
-class Scope:
+class NameScope:
     """A graph or a function's body."""
 
     graph: Graph[ModelNode]  # where its nodes go
@@ -45,21 +45,21 @@ class OnnxReader:
     def read_model(self, model: onnx.ModelProto) -> None:
         names = {declared.name: declared.name for declared in model.graph.input}
         self.graph.inputs = dict(names)
-        results = self._read_graph(model.graph, Scope(self.graph, names, onnx_model.opsets(model)))
+        results = self._read_graph(model.graph, NameScope(self.graph, names, onnx_model.opsets(model)))
         self.graph.outputs = dict(zip((output.name for output in model.graph.output), results, strict=True))
 
-    def read_function(self, function: onnx.FunctionProto, inputs: Sequence[str], caller: Scope) -> list[str]:
+    def read_function(self, function: onnx.FunctionProto, inputs: Sequence[str], caller: NameScope) -> list[str]:
         """`caller.attributes` are those of the call."""
         names = dict.fromkeys(function.input, "") | dict(zip(function.input, inputs, strict=False))
         attributes = {attribute.name: attribute for attribute in function.attribute_proto} | dict(caller.attributes)
-        scope = Scope(
+        scope = NameScope(
             caller.graph, names, {**caller.opsets, **onnx_model.opsets(function)}, attributes, caller.depth + 1
         )
         for node in function.node:
             self._read_node(node, scope)
         return [names.get(name, "") for name in function.output]
 
-    def _read_graph(self, graph: onnx.GraphProto, scope: Scope) -> list[str]:
+    def _read_graph(self, graph: onnx.GraphProto, scope: NameScope) -> list[str]:
         if graph.sparse_initializer:
             raise Unsupported("sparse initializers are not supported")
         for tensor in graph.initializer:
@@ -68,7 +68,7 @@ class OnnxReader:
             self._read_node(node, scope)
         return [_look_up(output.name, scope, "an output") for output in graph.output]
 
-    def _define(self, name: str, scope: Scope) -> str:
+    def _define(self, name: str, scope: NameScope) -> str:
         scope.names[name] = self._fresh(name) if scope.depth else name
         return scope.names[name]
 
@@ -76,7 +76,7 @@ class OnnxReader:
         self._count += 1
         return f"{name}~{self._count}"
 
-    def _read_node(self, node: onnx.NodeProto, scope: Scope) -> None:
+    def _read_node(self, node: onnx.NodeProto, scope: NameScope) -> None:
         if scope.depth > _MAX_DEPTH:
             raise Unsupported(f"functions and branches nest more than {_MAX_DEPTH} deep")
         node = _resolved(node, scope.attributes)
@@ -107,7 +107,7 @@ class OnnxReader:
             if name and result:
                 self._step("Same", scope, result, output=self._define(name, scope))
 
-    def _step(self, kind: str, scope: Scope, *inputs: str, output: str = "", **attrs: Any) -> str:
+    def _step(self, kind: str, scope: NameScope, *inputs: str, output: str = "", **attrs: Any) -> str:
         output = output or self._fresh(kind)
         scope.graph.layers.append(Operation(output, f"{_OWN}.{kind}", inputs, (output,), attrs, NodeDetails(None, {})))
         return output
@@ -116,11 +116,11 @@ class OnnxReader:
         self.graph.constants[name := self._fresh("constant")] = array
         return name
 
-    def _subgraph(self, graph: onnx.GraphProto, inputs: Sequence[str], inner: Scope) -> list[str]:
+    def _subgraph(self, graph: onnx.GraphProto, inputs: Sequence[str], inner: NameScope) -> list[str]:
         inner.names.update(zip((declared.name for declared in graph.input), inputs, strict=True))
         return self._read_graph(graph, inner)
 
-    def _branch(self, label: str, inputs: list[str], attrs: dict[str, Any], scope: Scope) -> list[str]:
+    def _branch(self, label: str, inputs: list[str], attrs: dict[str, Any], scope: NameScope) -> list[str]:
         arms = []
         for key in ("else_branch", "then_branch"):
             inner = _inside(scope)
@@ -129,7 +129,7 @@ class OnnxReader:
         scope.graph.layers.append(Branch(inputs[0], tuple(arms), tuple(outputs)))
         return outputs
 
-    def _loop(self, label: str, inputs: list[str], attrs: dict[str, Any], scope: Scope) -> list[str]:
+    def _loop(self, label: str, inputs: list[str], attrs: dict[str, Any], scope: NameScope) -> list[str]:
         limit, going, *initial = [*inputs, "", ""][: max(len(inputs), 2)]
         turn, *carried = (self._fresh(label) for _ in range(len(initial) + 2))
         test, body = _inside(scope), _inside(scope)
@@ -138,7 +138,7 @@ class OnnxReader:
         initial = [going or self._constant(np.array(True)), *initial]
         return self._repeat(scope, test, body, turn, dict(zip(carried, initial, strict=True)), results, attrs)[1:]
 
-    def _scan(self, label: str, inputs: list[str], attrs: dict[str, Any], scope: Scope) -> list[str]:
+    def _scan(self, label: str, inputs: list[str], attrs: dict[str, Any], scope: NameScope) -> list[str]:
         if scope.opsets.get("", 9) < 9:
             raise Unsupported(f"the Scan node {label} is of opset 8, which has a batch axis; export for a later opset")
         count = attrs["num_scan_inputs"]
@@ -156,9 +156,9 @@ class OnnxReader:
 
     def _repeat(
         self,
-        scope: Scope,
-        test: Scope,
-        body: Scope,
+        scope: NameScope,
+        test: NameScope,
+        body: NameScope,
         turn: str,
         carried: dict[str, str],
         results: list[str],
@@ -186,16 +186,16 @@ def _no_rows(declared: onnx.ValueInfoProto) -> Array | None:
     return np.empty((0, *(size or 0 for size in slot.shape)), slot.dtype)
 
 
-def _inside(scope: Scope) -> Scope:
+def _inside(scope: NameScope) -> NameScope:
     return replace(scope, graph=Graph(), names=ChainMap({}, scope.names), depth=scope.depth + 1)
 
 
-def _giving(scope: Scope, names: Sequence[str]) -> Graph[ModelNode]:
+def _giving(scope: NameScope, names: Sequence[str]) -> Graph[ModelNode]:
     scope.graph.outputs = {str(index): name for index, name in enumerate(names)}
     return scope.graph
 
 
-def _look_up(name: str, scope: Scope, reader: str) -> str:
+def _look_up(name: str, scope: NameScope, reader: str) -> str:
     if name not in scope.names:
         raise KregError(f'nothing computes "{name}" before {reader} reads it')
     return scope.names[name]

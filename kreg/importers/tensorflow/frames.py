@@ -133,7 +133,8 @@ class Frame:
         frame, function = self.enter(name, arguments, graph), self.reader.loaded.functions[name]
         results = [cache(partial(frame.get, function.ret[result.name])) for result in function.signature.output_arg]
         if self.reader.keeps_order:
-            for lazy in (*arguments, *results):
+            needed: list[Lazy] = [*arguments, *results]
+            for lazy in needed:
                 lazy()
             for effect in function.control_ret.values():
                 frame.results(effect)

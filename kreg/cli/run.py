@@ -11,6 +11,7 @@ import numpy as np
 from kreg.cli.options import CommonOptions, common_options, target_option
 from kreg.cli.output import print_json, print_table, progress, show_us
 from kreg.cli.recording import Recording, record_options
+from kreg.compile.layouts import CONVERSION
 from kreg.compile.planner import Options
 from kreg.compile.streaming import parse_size, show_size
 from kreg.core.case import Array
@@ -106,6 +107,7 @@ def _document(outcome: RunOutcome, device: str, checked: bool) -> dict[str, Any]
     layers = [
         {"name": layer.name, "op": layer.title, "case": stage.problem.label, "kernel": stage.kernel}
         | {"config": stage.config, "launches": stage.launches, "nodes": layer.nodes, "rules": layer.rules}
+        | {"layouts": {spec.name: spec.layout for spec in stage.plan.buffers if spec.layout}}
         | {"us": times.get(index), **asdict(outcome.verdicts.layers[index])}
         for index, (layer, stage) in enumerate(zip(planned.layers, schedule.stages, strict=True))
     ]
@@ -118,6 +120,7 @@ def _document(outcome: RunOutcome, device: str, checked: bool) -> dict[str, Any]
     return {
         "device": device,
         "launches": schedule.launches,
+        "conversions": sum(stage.problem.op == CONVERSION for stage in schedule.stages),
         "ms": outcome.us and outcome.us / 1000,
         "ok": divergence is None,
         "checked": checked,
@@ -158,6 +161,8 @@ def _print(document: dict[str, Any], checked: bool) -> None:
     click.echo(
         f"{document['samples']} sample(s) at batch {document['batch']}: {document['launches']} launches{timed} a batch"
     )
+    if document["conversions"]:
+        click.echo(f"conversions between layouts: {document['conversions']}")
     click.echo(f"device memory: {show_size(memory['peak'])}, of which activations {show_size(memory['activations'])}")
     if document["trace"]:
         click.echo(f"trace: {document['trace']} (open it in Perfetto)")

@@ -92,10 +92,8 @@ def import_model(request: Request, registry: Registry) -> ImportedModel:
     source = identify(request.model)
     _require_tensorflow_for_flags(source, replace(request, gradients=False))
     if source.is_tensorflow:
-        cache, key = (
-            BlobCache("captures"),
-            digest("graph", [python_in(folder) for folder in _IMPORTING_CODE], _key(source, request, Registry())),
-        )
+        code = [python_in(folder) for folder in _IMPORTING_CODE]
+        cache, key = BlobCache("captures"), digest("graph", code, _key(source, request, Registry()))
         if (data := cache.get(key)) is None:
             cache.put(key, data := tf.import_model(source, request))
         model = pickle.loads(data)

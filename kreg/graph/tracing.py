@@ -1,8 +1,8 @@
 """Binds a model's operations to sizes, which gives a straight graph of layers.
 
 Branches and loops whose conditions are constant at those sizes are followed at once. Where a size, a parameter or a
-condition depends on data, a GraphTracer asks for that value. `kreg.compile.runner` ends the schedule there, and `traced`
-works the value out on the host.
+condition depends on data, a GraphTracer asks for that value. `kreg.compile.runner` ends the schedule there, and
+`traced` works the value out on the host.
 """
 
 from collections import Counter

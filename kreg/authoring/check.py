@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from kreg.authoring.declare import tensorflow_ops
 from kreg.authoring.definitions import disagreements
 from kreg.cases.edge import edge_cases
 from kreg.codegen import lower
@@ -84,14 +85,14 @@ def _check_op(registry: Registry, op: Op, found: Findings) -> None:
         found.faults.append(f"{op.where}: has no kernel; add an `expr`, or run `kreg new {op.name}`")
     if op.quantized or not has_tensorflow():
         return
-    try:
-        definition = oracle.definition(op.name)
-    except KregError as error:
-        if not op.ref or "has no op" not in str(error):
-            raise KregError(f"{op.where}: {error}") from None
+    if op.ref and op.name not in tensorflow_ops():
         if is_own(op):
             found.notes.append(f"{op.where}: TensorFlow has no such op, so its `ref` alone defines it")
         return
+    try:
+        definition = oracle.definition(op.name)
+    except KregError as error:
+        raise KregError(f"{op.where}: {error}") from None
     if op.table.contraction and op.ref and is_shipped(op.ref.path):
         found.notes.append(f'{op.where}: is tested against its own notation; ref = "tensorflow" tests the notation too')
         return

@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,14 @@ _EXAMPLES = {"int": 2, "float": 1.0, "bool": False, "type": "float32", "list(int
 _DATA = re.compile(r"indices|ids|labels|targets|argmax")
 
 
-def tensorflow_ops() -> list[str]:
+@cache
+def tensorflow_ops() -> tuple[str, ...]:
     """The names in `tf.raw_ops`, read from its source: importing TensorFlow takes over ten seconds."""
     spec = importlib.util.find_spec("tensorflow")
     if not (spec and spec.origin):
-        return []
+        return ()
     listing = read_text(Path(spec.origin).parent / "_api/v2/raw_ops/__init__.py")
-    return re.findall(r"^from \S+ import ([A-Z]\w*)", listing, re.MULTILINE)
+    return tuple(re.findall(r"^from \S+ import ([A-Z]\w*)", listing, re.MULTILINE))
 
 
 def misspelt(name: str, known: Iterable[str]) -> str | None:

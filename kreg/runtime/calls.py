@@ -11,6 +11,7 @@ from kreg.core.errors import KregError
 from kreg.core.schedule import Place, Schedule
 from kreg.runtime.drivers import cl
 from kreg.runtime.pipeline import Pipeline
+from kreg.runtime.sequence import in_sequence
 from kreg.runtime.session import Session
 
 # isort: split
@@ -79,8 +80,9 @@ class DeviceCall:
             taken.add(location)
         self._copies = any(users is None for _, users, _ in self._outputs)
         # Only the last launch needs an event, for the results to carry.
-        self._leading = pipeline.executables.copy()
-        self._final = self._leading.pop().calls if self._leading and not self._leading[-1].host else []
+        leading = pipeline.executables.copy()
+        self._final = leading.pop().calls if leading and not leading[-1].host else []
+        self._queue_leading = in_sequence(session, leading)
         self._ran = False
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
@@ -103,8 +105,7 @@ class DeviceCall:
                         _fast=True, _size=size, _context=self._session.context, _queue=queue,
                     )
                 )  # fmt: skip
-            for executable in self._leading:
-                executable.enqueue()
+            self._queue_leading()
             for kernel, items, local in self._final:
                 events = [cl.enqueue_nd_range_kernel(queue, kernel, items, local)]
             if self._copies or not (self._ran and events):

@@ -1,7 +1,8 @@
 """A schedule bound to device memory."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from kreg.core.plan import Buffer
 from kreg.core.schedule import Place, Schedule, Stage
 from kreg.runtime import weights
 from kreg.runtime.executable import Executable
+from kreg.runtime.sequence import in_sequence
 from kreg.runtime.session import Session
 from kreg.runtime.weights import DeviceWeights
 
@@ -131,8 +133,11 @@ class Pipeline:
 
     def enqueue(self) -> None:
         """Queues one run without waiting. It may overwrite the inputs, unless the schedule keeps its ports apart."""
-        for executable in self.executables:
-            executable.enqueue()
+        self._queue_all()
+
+    @cached_property
+    def _queue_all(self) -> Callable[[], None]:
+        return in_sequence(self.session, self.executables)
 
     def try_out(self, inputs: Mapping[str, Array]) -> None:
         """A first run, stage by stage, so that a launch that the driver refuses is known by its stage."""

@@ -209,3 +209,16 @@ def test_a_check_says_what_it_left_out_and_outputs_keep_any_name(onnx_file, kreg
 
 def test_a_product_with_no_rows_is_empty():
     assert kreg.ops.MatMul(np.zeros((0, 3), np.float32), normal(3, 2)).shape == (0, 2)
+
+
+@pytest.mark.parametrize("compiler", [True, False])
+def test_many_launches_are_queued_in_order_with_or_without_a_compiler(onnx_file, monkeypatch, compiler):
+    if not compiler:
+        monkeypatch.setattr("kreg.runtime.sequence._compiled_loop", lambda: None)
+    nodes = " ".join(f"v{step + 1} = {'Sub' if step % 2 else 'Add'} (v0, v{step})" for step in range(9))
+    model = kreg.load(onnx_file(f"g (float[7] v0) => (float[7] v9) {{ {nodes} }}"), fuse=False)
+    for x in (normal(7), normal(7) + 1):
+        want = x
+        for step in range(9):
+            want = x - want if step % 2 else x + want
+        close(model(x)["v9"], want)

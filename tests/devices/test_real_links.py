@@ -116,7 +116,7 @@ def test_an_aarch64_agent_under_qemu(serve, stand_ins, script, kreg_cli, tmp_pat
     qemu = shutil.which("qemu-aarch64", path=f"{host}/usr/bin:{os.environ['PATH']}")
     linker = shutil.which("aarch64-linux-gnu-ld", path=f"{host}/usr/bin:{os.environ['PATH']}")
     # PoCL links each kernel, and qemu leaves the programs that it starts to this machine.
-    link = f'LD_LIBRARY_PATH={host}/usr/lib/x86_64-linux-gnu exec {linker} -L{arm}/lib/aarch64-linux-gnu "$@"'
+    link = f'LD_LIBRARY_PATH={host}/usr/lib/x86_64-linux-gnu exec {linker} --sysroot={arm} "$@"'
     script(tmp_path / "linker/ld", f"#!/bin/sh\n{link}")
     _, address = serve(
         [tool for tool in SHELL_TOOLS if tool != "uname"],

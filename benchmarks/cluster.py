@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 from kreg.check.verify import Job
-from kreg.cluster.access import Access, prepare_dask
+from kreg.cluster.access import ClusterAccess, prepare_dask
 from kreg.cluster.service import offering
 from kreg.cluster.worker import DeviceWorker
 from kreg.core.device import Device
@@ -65,7 +65,7 @@ async def replay(address: str, times: Sequence[float]) -> None:
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(SIMULATED):
             device_worker = DeviceWorker([device], 1, lambda *_: Replayer(device, times))
-            worker = await stack.enter_async_context(offering(Access(address), device_worker))
+            worker = await stack.enter_async_context(offering(ClusterAccess(address), device_worker))
         print("joined", file=sys.stderr, flush=True)
         await worker.finished()
 

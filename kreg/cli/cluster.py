@@ -10,7 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from kreg.check.runner import Runner
-    from kreg.cluster.access import Access
+    from kreg.cluster.access import ClusterAccess
 
 _ACCESS_OPTIONS = (
     click.option("--tls-ca-file", metavar="FILE", help="The cluster's certificate authority."),
@@ -22,7 +22,7 @@ _ACCESS_OPTIONS = (
 
 @dataclass(frozen=True)
 class Cluster:
-    access: "Access"
+    access: "ClusterAccess"
 
     @contextlib.contextmanager
     def runners(self, device_text: str | None, timeout: float) -> Iterator[list["Runner"]]:
@@ -49,9 +49,9 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
             if any(means):
                 raise click.UsageError("--insecure and the --tls options go with --cluster")
             return command(*args, cluster=None, **options)
-        from kreg.cluster.access import LOCAL, Access
+        from kreg.cluster.access import LOCAL, ClusterAccess
 
-        access = Access(cluster, *means)
+        access = ClusterAccess(cluster, *means)
         if cluster != LOCAL:
             access.endpoint()  # refuses a bad or unsafe address before any other work
         return command(*args, cluster=Cluster(access), **options)

@@ -86,6 +86,3 @@ class CommonOptions(Scope):
         words = [word for flag, items in values.items() for item in items if item for word in (flag, str(item))]
         switches = {"--gradients": self.gradients, "--allow-code": self.allow_code, "--no-fuse": self.no_fuse}
         return shlex.join(words + [flag for flag, given in switches.items() if given])
-
-
-Common = CommonOptions

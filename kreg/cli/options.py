@@ -13,7 +13,7 @@ import click
 from kreg.cases.keywords import keyword_matcher
 from kreg.check.runner import DEFAULT_TIMEOUT
 from kreg.cli.capture import MODEL_OPTIONS
-from kreg.cli.common import Common, CommonOptions  # noqa: F401
+from kreg.cli.common import CommonOptions
 from kreg.cli.output import json_option
 from kreg.core.dtypes import PRECISIONS
 

@@ -3,7 +3,7 @@ import asyncio
 import click
 
 from kreg.cli.cluster import access_options
-from kreg.cluster.access import LOCAL, Access, prepare_dask
+from kreg.cluster.access import LOCAL, ClusterAccess, prepare_dask
 from kreg.core.errors import KregError
 
 
@@ -30,7 +30,7 @@ def command(
 
     if address == LOCAL:
         raise KregError("`--cluster local` starts its own worker; `kreg worker` takes a scheduler's address")
-    access = Access(address, tls_ca_file, tls_cert, tls_key, insecure)
+    access = ClusterAccess(address, tls_ca_file, tls_cert, tls_key, insecure)
     scheduler = access.address()
     prepare_dask()
     devices = working_devices(device_texts)

@@ -27,7 +27,7 @@ def is_loopback(host: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Access:
+class ClusterAccess:
     """A scheduler's address as the user gave it, with the means to reach it."""
 
     text: str

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kreg import __version__
-from kreg.cluster.messages import LEASE_SECONDS, Order, Reply
+from kreg.cluster.messages import LEASE_SECONDS, Order, WorkerReply
 from kreg.cluster.worker import dispatch
 from kreg.core.device import Device
 from kreg.core.errors import KregError
@@ -70,14 +70,14 @@ class Farm:
     def slots(self, device: str) -> int:
         return sum(node.slots.get(device, 0) for node in self._nodes.values())
 
-    async def carry_out(self, order: Order, workload: Callable[[], bytes]) -> Reply:
+    async def carry_out(self, order: Order, workload: Callable[[], bytes]) -> WorkerReply:
         """Runs the order on a device of its model, and again on another if that one goes away."""
         losses, doubted = 0, False
         while losses < _MOST_LOSSES:
             node = await self._claim(order)
             try:
                 await self._deliver(node, order.workload, workload)
-                reply: Reply = await self._call(node, "run", order)
+                reply: WorkerReply = await self._call(node, "run", order)
             except _Lost:
                 losses += 1
                 continue
@@ -96,7 +96,7 @@ class Farm:
                 doubted = True
                 await asyncio.sleep(_POLL_SECONDS)  # its worker is probably next
         cause = f"crash: {losses} workers went away while running it; does it take the machine down?"
-        return Reply("done", [Trial("crash", cause)] * len(order.jobs))
+        return WorkerReply("done", [Trial("crash", cause)] * len(order.jobs))
 
     async def cancel(self, device: str, stop_waiting: Callable[[], None]) -> None:
         working = [node for node in self._nodes.values() if node.busy[device]]
@@ -223,5 +223,5 @@ class Farm:
             node.greeted.set()
 
 
-def _killed_from_outside(reply: Reply) -> bool:
+def _killed_from_outside(reply: WorkerReply) -> bool:
     return any(trial.cause == "killed" for trial in reply.trials)

@@ -30,7 +30,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Reply:
+class WorkerReply:
     outcome: Literal["done", "no workload", "stopped", "broken"]
     trials: list[Trial] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)  # what a job with `save_to` wrote

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from kreg.check.runner import Cancelled
 from kreg.check.verify import Job
-from kreg.cluster.access import CONNECT_SECONDS, LOCAL, Access, prepare_dask
+from kreg.cluster.access import CONNECT_SECONDS, LOCAL, ClusterAccess, prepare_dask
 from kreg.cluster.farm import Farm
 from kreg.cluster.messages import LEASE_SECONDS, Order
 from kreg.cluster.service import greet, local_scheduler, offering
@@ -114,7 +114,7 @@ class ClusterRunner:
 
 @contextlib.contextmanager
 def cluster_runners(
-    access: Access, device_text: str | None, timeout: float, patience: float = LEASE_SECONDS
+    access: ClusterAccess, device_text: str | None, timeout: float, patience: float = LEASE_SECONDS
 ) -> Iterator[list[ClusterRunner]]:
     """One for each matching device model. `patience` is how long a model may be left without a worker."""
     prepare_dask()
@@ -135,7 +135,7 @@ def cluster_runners(
 
 
 async def _connect(
-    stack: contextlib.AsyncExitStack, access: Access, device_worker: DeviceWorker | None, patience: float
+    stack: contextlib.AsyncExitStack, access: ClusterAccess, device_worker: DeviceWorker | None, patience: float
 ) -> Farm:
     from distributed import Client
 
@@ -151,7 +151,7 @@ async def _connect(
     return farm
 
 
-async def _await_devices(farm: Farm, access: Access, text: str | None) -> dict[Device, int]:
+async def _await_devices(farm: Farm, access: ClusterAccess, text: str | None) -> dict[Device, int]:
     """Workers that were started a moment ago may still be on their way."""
     give_up = time.monotonic() + CONNECT_SECONDS
     while True:

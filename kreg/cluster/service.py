@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from kreg.cluster.access import CONNECT_SECONDS, LOOPBACK, Access, is_loopback
+from kreg.cluster.access import CONNECT_SECONDS, LOOPBACK, ClusterAccess, is_loopback
 from kreg.cluster.worker import DeviceWorker
 from kreg.core.errors import KregError
 
@@ -15,7 +15,7 @@ _NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
 _log = logging.getLogger("kreg")
 
 
-async def greet(access: Access, role: str) -> None:
+async def greet(access: ClusterAccess, role: str) -> None:
     """Asks the scheduler who it is, so that a wrong address or certificate gets a plain message."""
     from distributed import rpc
 
@@ -34,7 +34,7 @@ async def greet(access: Access, role: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def offering(access: Access, device_worker: DeviceWorker, port: int | None = None) -> AsyncIterator[Any]:
+async def offering(access: ClusterAccess, device_worker: DeviceWorker, port: int | None = None) -> AsyncIterator[Any]:
     """A Dask worker that has joined the scheduler. It listens only on the interface that leads there."""
     from distributed import Worker
 
@@ -63,17 +63,17 @@ async def offering(access: Access, device_worker: DeviceWorker, port: int | None
 
 
 @contextlib.asynccontextmanager
-async def local_scheduler() -> AsyncIterator[Access]:
+async def local_scheduler() -> AsyncIterator[ClusterAccess]:
     from distributed import Scheduler
     from distributed.security import Security
 
     plain = Security(require_encryption=False)
     async with Scheduler(host=LOOPBACK, port=0, protocol="tcp", security=plain, **_NO_DASHBOARD) as scheduler:
-        yield Access(scheduler.address)
+        yield ClusterAccess(scheduler.address)
 
 
 async def serve(
-    access: Access, device_worker: DeviceWorker, port: int | None, on_joined: Callable[[str], None]
+    access: ClusterAccess, device_worker: DeviceWorker, port: int | None, on_joined: Callable[[str], None]
 ) -> None:
     """Works until the scheduler goes away."""
     await greet(access, "worker")

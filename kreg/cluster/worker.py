@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from kreg import __version__
 from kreg.check.runner import Cancelled, LocalRunner, Runner, default_slots
-from kreg.cluster.messages import LEASE_SECONDS, Offer, Order, Reply
+from kreg.cluster.messages import LEASE_SECONDS, Offer, Order, WorkerReply
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.shared import Shared
@@ -90,18 +90,18 @@ class DeviceWorker:
         self._workloads[key] = workload, min(weight, self._capacity // sum(self.slots.values()))
         self.received += 1
 
-    async def run(self, order: Order) -> Reply:
+    async def run(self, order: Order) -> WorkerReply:
         if order.workload not in self._workloads:
-            return Reply("no workload")
+            return WorkerReply("no workload")
         session, device = self._renew(order.session), self._devices[order.device]
         if (device.key, order.timeout) not in session.runners:
             session.runners[device.key, order.timeout] = self._make_runner(device, order.timeout, self.slots[device])
         runner, workload = session.runners[device.key, order.timeout], self._workloads[order.workload][0]
         cancellations = session.cancellations[device.key]
 
-        def unless_cancelled() -> Reply:
+        def unless_cancelled() -> WorkerReply:
             stale = session.cancellations[device.key] != cancellations
-            return Reply("stopped") if stale else _carry_out(runner, order, workload)
+            return WorkerReply("stopped") if stale else _carry_out(runner, order, workload)
 
         reply = await asyncio.wrap_future(self._threads[device.key].submit(unless_cancelled))
         self.finished += reply.outcome == "done"
@@ -137,22 +137,22 @@ class DeviceWorker:
                 runner.close()
 
 
-def _carry_out(runner: Runner, order: Order, workload: Shared[Any]) -> Reply:
+def _carry_out(runner: Runner, order: Order, workload: Shared[Any]) -> WorkerReply:
     jobs = [replace(job, workload=workload) for job in order.jobs]
     try:
         if order.method == "compare":
-            return Reply("done", runner.compare(jobs, order.argument))
+            return WorkerReply("done", runner.compare(jobs, order.argument))
         if order.method == "measure":
-            return Reply("done", [runner.measure(jobs[0], order.argument)])
+            return WorkerReply("done", [runner.measure(jobs[0], order.argument)])
         if not jobs[0].save_to:
-            return Reply("done", [runner.check(jobs[0])])
+            return WorkerReply("done", [runner.check(jobs[0])])
         with tempfile.TemporaryDirectory() as folder:
             trial = runner.check(replace(jobs[0], save_to=Path(folder)))
-            return Reply("done", [trial], {path.name: path.read_bytes() for path in Path(folder).iterdir()})
+            return WorkerReply("done", [trial], {path.name: path.read_bytes() for path in Path(folder).iterdir()})
     except Cancelled:
-        return Reply("stopped")
+        return WorkerReply("stopped")
     except (KregError, OSError) as error:
-        return Reply("broken", cause=str(error))
+        return WorkerReply("broken", cause=str(error))
 
 
 async def dispatch(method: str, args: tuple[Any, ...], dask_worker: Any) -> Any:

@@ -12,7 +12,7 @@ from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.files import write_atomically
 from kreg.export.subject import Subject
-from kreg.export.tables import Tables, string
+from kreg.export.tables import ModelTables, string
 from kreg.runtime.description import C_FOLDER
 
 FORMAT = 1
@@ -36,7 +36,7 @@ def check_name(name: str) -> None:
 
 def render(subject: Subject, device: Device, name: str) -> dict[str, bytes]:
     """Every file, by its path in the folder."""
-    schedule, tables = subject.schedule, Tables(subject.schedule)
+    schedule, tables = subject.schedule, ModelTables(subject.schedule)
     arrays = [*(subject.inputs[key] for key in schedule.inputs), *(subject.expected[key] for key in schedule.outputs)]
     captured = b"".join(array.tobytes() for array in arrays)
     files = {"data/weights.bin": bytes(tables.weights), "data/selftest.bin": captured}

@@ -31,7 +31,7 @@ def _array(kind: str, values: Iterable[object]) -> str:
     return f"(const {kind}[]){_row(*items)}" if items else "NULL"
 
 
-class Tables:
+class ModelTables:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._resident = schedule, schedule.resident_constants
         self._resident |= {port.location for port in schedule.outputs.values() if isinstance(port.location, str)}

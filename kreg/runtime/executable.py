@@ -19,8 +19,10 @@ def require_fit(plan: Plan, device: Device) -> None:
     """Raises DoesNotFit for what can be told before a build."""
     if device.stand_in and (broken := misfit(plan, device)):
         raise BreaksTarget(str(broken))
-    if lacking := launch_misfit(plan, device.hardware):
-        raise DoesNotFit(f"the stand-in cannot run it: {lacking}") if device.stand_in else lacking
+    if device.stand_in and (lacking := misfit(plan, device.stand_in)):
+        raise DoesNotFit(f"the stand-in cannot run it: {lacking}")
+    if beyond := launch_misfit(plan, device):
+        raise beyond
     if plan.host and device.hardware.address:
         raise DoesNotFit("it runs in Python, so it needs a device on this machine")
 

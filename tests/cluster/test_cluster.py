@@ -19,7 +19,7 @@ from kreg.cases.supply import CaseSupply
 from kreg.check.runner import Cancelled
 from kreg.check.settings import Checks
 from kreg.check.suite import Suite
-from kreg.cluster.access import Access
+from kreg.cluster.access import ClusterAccess
 from kreg.registry import load_registry
 from kreg.runtime.turns import Turns
 from kreg.tune.selection import Selector
@@ -156,7 +156,7 @@ def test_each_device_model_gets_its_own_winners(farm, files, cpu_devices, kreg_c
 def test_tensors_travel_once_and_outputs_come_back(farm, files, device):
     before = sum(farm.counts("received"))
     for _ in range(2):
-        with cluster_runners(Access(farm.address), device.platform, 60) as (runner,):
+        with cluster_runners(ClusterAccess(farm.address), device.platform, 60) as (runner,):
             registry = load_registry([files])
             supply, selector = CaseSupply(registry, open_model(None)), Selector(registry, device)
             suite = Suite(supply, runner, selector, Checks(), lambda test: files / test.kernel.name)
@@ -172,7 +172,7 @@ def test_tensors_travel_once_and_outputs_come_back(farm, files, device):
 
 def test_a_cancelled_job_leaves_the_runner_usable(farm, files, device):
     (files / "hold").touch()
-    with cluster_runners(Access(farm.address), device.platform, 600) as (runner,), ThreadPoolExecutor() as pool:
+    with cluster_runners(ClusterAccess(farm.address), device.platform, 600) as (runner,), ThreadPoolExecutor() as pool:
         suite = suite_on(runner, files)
         waiting = pool.submit(list, suite.run(suite.collect(["Relu"], "waits")[:1]))
         wait_until(lambda: list(files.glob("under-*")))
@@ -188,7 +188,7 @@ def test_killing_a_worker_changes_no_verdict(files, device, runner):
         stack.callback((files / "hold").unlink, missing_ok=True)
         farm = Farm(stack, files)
         workers = farm.workers(*[["--device", device.platform]] * 2)
-        (remote,) = stack.enter_context(cluster_runners(Access(farm.address), None, 600, patience=1))
+        (remote,) = stack.enter_context(cluster_runners(ClusterAccess(farm.address), None, 600, patience=1))
         assert remote.slots == 2
         suite = suite_on(remote, files)
         tests = [test for name in ("right", "waits", "wrong") for test in suite.collect(["Relu"], name)[:2]]
@@ -236,10 +236,13 @@ def test_tls_admits_only_the_clusters_own_certificate(files, device):
         farm = Farm(stack, files, *flags)
         assert farm.address.startswith("tls://127.0.0.1")
         farm.workers(["--device", device.platform, *flags])
-        with cluster_runners(Access(farm.address, *ours), None, 60) as (runner,):
+        with cluster_runners(ClusterAccess(farm.address, *ours), None, 60) as (runner,):
             suite = suite_on(runner, files)
             assert [result.trial.status for result in suite.run(suite.collect(["Relu"], "right")[:1])] == ["pass"]
-        for access, message in ((Access(farm.address, *theirs), "handshake"), (Access(farm.address), "needs --tls")):
+        for access, message in (
+            (ClusterAccess(farm.address, *theirs), "handshake"),
+            (ClusterAccess(farm.address), "needs --tls"),
+        ):
             with pytest.raises(KregError, match=message), cluster_runners(access, None, 60):
                 pass
 
@@ -250,17 +253,17 @@ def test_tls_admits_only_the_clusters_own_certificate(files, device):
 )
 def test_beyond_loopback_needs_tls_or_an_opt_out(text):
     with pytest.raises(KregError, match="beyond loopback"):
-        Access(text).endpoint()
-    assert Access(text, insecure=True).address().startswith("tcp://")
-    assert Access(text.removeprefix("tcp://"), "ca", "cert", "key").address().startswith("tls://")
+        ClusterAccess(text).endpoint()
+    assert ClusterAccess(text, insecure=True).address().startswith("tcp://")
+    assert ClusterAccess(text.removeprefix("tcp://"), "ca", "cert", "key").address().startswith("tls://")
 
 
 def test_addresses_are_read_or_refused():
     spellings = {"localhost": "tcp://localhost:8786", "[::1]:9": "tcp://[::1]:9", "127.0.0.1:9": "tcp://127.0.0.1:9"}
-    assert {text: Access(text).address() for text in spellings} == spellings
+    assert {text: ClusterAccess(text).address() for text in spellings} == spellings
     for text in ("", "http://localhost", "localhost:port", "localhost:99999", "localhost:1/path", "a@localhost"):
         with pytest.raises(KregError, match="not a scheduler's address"):
-            Access(text).address()
+            ClusterAccess(text).address()
 
 
 def test_a_measurement_has_the_device_to_itself(device, tmp_path, monkeypatch):

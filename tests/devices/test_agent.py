@@ -17,7 +17,7 @@ import pytest
 from kreg.check.runner import LocalRunner
 from kreg.check.verify import Job
 from kreg.check.workload import Expected, Tolerance, Workload
-from kreg.core.errors import BuildError, KregError
+from kreg.core.errors import BuildError, DoesNotFit, KregError
 from kreg.core.plan import Buffer, Launch, Plan, Program
 from kreg.core.shared import Shared
 from kreg.runtime.devices import pick_device
@@ -247,6 +247,66 @@ def test_every_command_under_the_sanitiser(sanitised, remote, fast_runtime, monk
         assert session.link.ask("FETCH", spare.number, 0, 0, 0, size)[:16] == digest_of(X.view("u1")[:size])
     with pytest.raises(link.LinkLost, match="bad frame: a timed command is cut short"):
         session.link.ask("TIME", 1, 0, data=encode("FLUSH")[:-1])
+
+
+# As a Pixel's library, which hands out its functions once it is switched on. It allows any kernel 32 work-items.
+PIXEL = """
+#include <dlfcn.h>
+#include <string.h>
+static void *real;
+void enableOpenCL(void) { real = dlopen("libOpenCL.so.1", RTLD_NOW); }
+static int limited(void *kernel, void *device, unsigned what, size_t size, size_t *value, size_t *written) {
+    return *value = what == 0x11B0 ? 32 : 0, 0;
+}
+void *loadOpenCLPointer(const char *name) {
+    return strcmp(name, "clGetKernelWorkGroupInfo") ? dlsym(real, name) : (void *)limited;
+}
+"""
+
+
+def test_a_pixel_s_library_and_its_limit_for_a_kernel(remote, tmp_path, monkeypatch):
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "pixel.so"], input=PIXEL.encode(), check=True
+    )
+    monkeypatch.setenv("KREG_OPENCL", str(tmp_path / "pixel.so"))
+    with pytest.raises(DoesNotFit) as raised:
+        Executable(Session.open(remote), plan_of("y[i] = -x[i];"))
+    assert raised.value.work_group_limit == 32
+
+
+def test_a_launch_that_the_driver_refuses_has_a_type(remote):
+    [program] = (plan := plan_of("y[i] = 0;")).programs
+    fixed = Program("__attribute__((reqd_work_group_size(8, 1, 1))) " + program.source)
+    with pytest.raises(DoesNotFit, match="refuses to launch k in groups of"):
+        Executable(Session.open(remote), replace(plan, programs=(fixed,))).run_within(10)
+
+
+@pytest.mark.devices
+def test_a_gpu_s_watchdog_is_named_after_a_long_launch(remote, monkeypatch):
+    with contextlib.closing(LocalRunner(replace(remote, kind="gpu"), slots=1)) as runner:
+        monkeypatch.setattr("kreg.check.runner._WATCHDOG_SECONDS", 5)
+        assert "watchdog" not in runner.check(job_of("y[i] = 0;")).message
+        monkeypatch.setattr("kreg.check.runner._WATCHDOG_SECONDS", 0)
+        assert "500 ms" in runner.check(job_of("y[i] = 0;")).message
+
+
+@pytest.mark.devices
+def test_a_target_that_stays_away_stops_the_run(board, remote, script, tmp_path, monkeypatch):
+    monkeypatch.setenv("KREG_SSH", str(script(tmp_path / "ssh", "#!/bin/sh\necho No route >&2; exit 255")))
+    monkeypatch.setattr("kreg.check.runner._RECONNECT_SECONDS", 0.1)
+    with contextlib.closing(LocalRunner(remote)) as runner, pytest.raises(link.LinkLost, match=r"No route.*--resume"):
+        runner.check(job_of(""))
+
+
+@pytest.mark.devices
+def test_a_cluster_s_worker_offers_a_remote_device_and_its_run_replays(board, kreg_cli, home):
+    request = ("Relu", "--kernel", "plain", "-k", "captured", "--no-fuse", "--device", "ssh://board")
+    assert {row["status"] for row in kreg_cli("test", *request, "--cluster", "local", "--json").json["results"]} == {
+        "pass"
+    }
+    board.ssh.with_suffix(".arguments").unlink()
+    kreg_cli("replay", "1")
+    assert board.ssh.with_suffix(".arguments").read_text().startswith("-T\n--\nboard\n")
 
 
 # As adb's manual has it. Its phone has no compiler, and its /data/local/tmp is a folder beside this script.

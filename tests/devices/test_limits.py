@@ -1,5 +1,6 @@
 """Device descriptions, shipped profiles, and plans held to their limits."""
 
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kreg.cases.edge import Edges
 from kreg.core.errors import DoesNotFit, KregError
 from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
+from kreg.runtime import devices
 from kreg.runtime.description import device_from
 from kreg.runtime.devices import standing_in_for
 from kreg.runtime.drivers import handles
-from kreg.runtime.executable import BreaksTarget, Executable
+from kreg.runtime.executable import BreaksTarget, Executable, require_fit
 from kreg.runtime.fit import misfit
 from kreg.runtime.guards import Guards
 from kreg.runtime.profiles import profiles, read_target
@@ -80,6 +83,42 @@ def test_a_stand_in_holds_local_memory_to_the_target_and_keeps_its_results_apart
     assert len({small.key, small.model_key, device.key}) == 3
     with pytest.raises(BreaksTarget, match="local memory; the device has 4096"):
         Executable(Session.open(small), plan_of("volatile __local float t[2048]; t[(int)y[1]] = 1; y[0] = t[7];"))
+
+
+def test_what_only_the_stand_in_lacks_is_no_failure(device):
+    target = replace(read_target("adreno_650"), stand_in=replace(device, half=False, sm=0))
+    with pytest.raises(DoesNotFit, match="the stand-in cannot run it") as raised:
+        require_fit(plan_of("half4 h = 0;"), target)
+    assert not isinstance(raised.value, BreaksTarget)
+
+
+def test_the_command_line_fails_a_kernel_that_breaks_the_target(kreg_cli, tmp_path):
+    (tmp_path / "k.cl").write_text(
+        "__kernel void k(__global const float *x, __global float *y, int n) {"
+        " const long i = get_global_id(0); if (i < n) y[i] = fmax(x[i], 0.0f); }"
+    )
+    (tmp_path / "registry.toml").write_text(
+        '[kernel.Relu.wide]\nsource = "k.cl"\n'
+        'launch = [{ entry = "k", args = ["x", "y", "int32(y.size)"], items = ["y.size"] }]\n'
+    )
+    request = ("Relu", "--kernel", "wide", "--quick", "--no-fuse", "--target", "powervr_ge8320")
+    assert "64-bit integers (long)" in kreg_cli("test", *request, status=1).out
+
+
+def test_a_slow_gpu_gets_smaller_cases(device, registry, monkeypatch):
+    gpu = replace(read_target("mali_g610"), stand_in=device)
+    monkeypatch.setattr(devices, "_SLOW_RATE", math.inf)
+    assert devices._run_probe(gpu) > 0 == devices._run_probe(replace(gpu, kind="cpu"))
+    edges = Edges(registry, registry.kernel("MatMul", "plain"), replace(gpu, most_work=4096), level="quick")
+    assert 0 < max(point.work for point in edges.points) <= 4096
+
+
+def test_rusticl_s_switch_is_mentioned_where_mesa_is_installed(tmp_path, monkeypatch):
+    (vendors := tmp_path / "vendors").mkdir()
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    assert "RUSTICL_ENABLE" not in devices.install_advice()
+    (vendors / "rusticl.icd").touch()
+    assert "RUSTICL_ENABLE" in devices.install_advice()
 
 
 def test_a_kernel_s_own_work_group_limit_is_asked_for(device, monkeypatch):

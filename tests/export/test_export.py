@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import shutil
+import signal
 import subprocess
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from kreg.cli.export import _interruptions_deferred
 from kreg.compile.planner import Options, plan_graph
 from kreg.core.errors import KregError
 from kreg.core.problem import Quant
@@ -184,6 +186,22 @@ def test_a_caller_s_own_queue_and_buffers(registry, device, tmp_path, precision)
     subprocess.run("cc -Iinclude src/*.c -lOpenCL -ldl -o app", shell=True, check=True, cwd=tmp_path)
     value = "2.42" if precision == "bf16" else "2.43"
     assert execute(tmp_path / "app", tmp_path / "data").startswith(f"{value} y needs a buffer of 128 bytes")
+
+
+def test_an_op_on_images(kreg_cli, tmp_path, device):
+    if not device.images:
+        pytest.skip("the device has no images")
+    kreg_cli("export", "Conv2D", "-o", "out", "--kernel", "slices", "--target", "adreno_650")
+    assert any("image2d_t" in path.read_text() for path in tmp_path.glob("out/data/kernels/*"))
+    assert "PASS" in selftest(build(tmp_path / "out"))
+
+
+def test_an_interruption_waits_until_the_files_are_whole():
+    steps = []
+    with pytest.raises(KeyboardInterrupt), _interruptions_deferred():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("written")
+    assert steps
 
 
 def test_the_library_starts_without_opencl(built, tmp_path):

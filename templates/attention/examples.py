@@ -35,6 +35,10 @@ def attention(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
     scores = g.AddV2(g.Einsum([keys, g.Mul(q, 0.25)], equation="aecd,abcd->acbe"), weights((4, 9, 11)))
     shares = g.SelectV2(shown, g.Softmax(g.SelectV2(shown, scores, -1e9)), 0.0)
     yield g.Einsum([shares, v], equation="acbe,aecd->abcd")
+    # The softmax is spelled out.
+    scores = g.Einsum([q, k], equation="btnh,bsnh->bnts")
+    powers = g.Exp(g.Sub(scores, g.Max(scores, [-1], keep_dims=True)))
+    yield g.Einsum([g.RealDiv(powers, g.Sum(powers, [-1], keep_dims=True)), v], equation="bnts,bsnh->btnh")
     # One tensor holds all three, and the mask is causal.
     parts = g.Transpose(activation((2, 9, 3, 2, 8)), (2, 0, 3, 1, 4))
     q, k, v = (g.GatherV2(parts, index, 0) for index in range(3))

@@ -214,11 +214,33 @@ def _values_and_results(g: Builder, product: Value, side: int, shares: Strided) 
     return earliest(g, Operand(_factors(product)[1 - side], view)), places
 
 
+def _stepwise_logits(shares: Value, readers: Readers) -> Value | None:
+    """x, if these are exp(x - max(x)) over their sum, as ONNX's float16 Softmax is imported."""
+
+    def reduces(value: Value, op: str, x: Value) -> bool:
+        last = (
+            value.op == op
+            and value.attrs["keep_dims"]
+            and np.ravel(value.attrs["axis"]).tolist() in ([-1], [x.rank - 1])
+        )
+        return bool(last) and value.inputs["x"] == x and readers(value) == 1
+
+    powers, total = shares.inputs.values()
+    if not (powers.op == "Exp" and readers(powers) == 2 and reduces(total, "Sum", powers)):
+        return None
+    shifted = powers.inputs["x"]
+    if shifted.op != "Sub" or readers(shifted) > 1:
+        return None
+    logits, top = shifted.inputs.values()
+    return logits if reduces(top, "Max", logits) else None
+
+
 @dataclass
 class _Shares:
     """What lies between the softmax and the second product."""
 
-    softmax: Value
+    logits: Value
+    logit_readers: int = 1
     guard: str = "none"
     kept: Value | None = None  # a mask that is applied again
     dropped: Value | None = None  # rows that become zeros
@@ -226,7 +248,7 @@ class _Shares:
     @staticmethod
     def of(g: Builder, value: Value, readers: Readers) -> "_Shares | None":
         found, reads = _Shares(value), 1
-        while readers(value) == reads and value.op != "Softmax":
+        while readers(value) == reads and value.op not in ("Softmax", "RealDiv"):
             reads = 1
             if is_reshape(g, value) or _is_float_cast(value):
                 (earlier,) = value.inputs.values()
@@ -246,7 +268,12 @@ class _Shares:
             if earlier.size != value.size or (value.op == "SelectV2" and earlier.shape != value.shape):
                 return None
             value = earlier
-        return replace(found, softmax=value) if readers(value) == reads and value.rank > 1 and not value.quant else None
+        if readers(value) != reads or value.rank < 2 or value.quant:
+            return None
+        if value.op == "Softmax":
+            return replace(found, logits=value.inputs["x"])
+        logits = _stepwise_logits(value, readers)
+        return logits and replace(found, logits=logits, logit_readers=2)
 
 
 def _same(first: Value, second: Value) -> bool:
@@ -260,8 +287,8 @@ def attention(g: Builder, result: Value, readers: Readers) -> Value | None:
     if not found:
         return None
     side, shares = found[0]
-    whole = Strided.dense(shares.softmax.shape)
-    scores = _Scores(shares.softmax.inputs["x"], whole)
+    whole = Strided.dense(shares.logits.shape)
+    scores = _Scores(shares.logits, whole)
     if shares.kept:
         masked = scores.value
         if not (masked.op == "SelectV2" and _same(next(iter(masked.inputs.values())), shares.kept)):
@@ -271,11 +298,15 @@ def attention(g: Builder, result: Value, readers: Readers) -> Value | None:
             or (number(list(masked.inputs.values())[2]) or 0) > _HIDDEN
         ):
             return None
+
+    def read_elsewhere(value: Value) -> bool:
+        return readers(value) > (shares.logit_readers if value == shares.logits else 1)
+
     while not _is_product(g, scores.value):
-        if readers(scores.value) > 1 or not scores.step_back(g):
+        if read_elsewhere(scores.value) or not scores.step_back(g):
             return None
     first, second = _queries_and_keys(g, scores), _values_and_results(g, result, side, whole)
-    if not (first and second) or readers(scores.value) > 1 or scores.value.dtype != result.dtype:
+    if not (first and second) or read_elsewhere(scores.value) or scores.value.dtype != result.dtype:
         return None
     (q, k), (v, places) = first, second
     scores.fill = -np.inf if shares.kept else scores.fill
@@ -286,6 +317,8 @@ def attention(g: Builder, result: Value, readers: Readers) -> Value | None:
         "y_view": places.attribute,
     }
     scale = float(np.float32(scores.scale * q.factor * k.factor))
+    if not scale:
+        return None  # it underflows, and 0 would ask for the usual scale
     y = g.Attention(q.source, k.source, v.source, scale=scale, guard=shares.guard, **views, **_masking(g, scores))
     y = reshaped(g, y, result.shape)
     if not shares.dropped:

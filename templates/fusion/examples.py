@@ -118,6 +118,12 @@ def squeeze_excite(g: Builder, activation: Maker, weights: Maker) -> Iterator[Va
     yield g.Mul(x, g.Reshape(g.Mul(g.Relu6(level), 1 / 6), (2, 1, 1, 8)))
 
 
+def embedding(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
+    indices = g.Cast(g.Mul(activation((2, 9)), 4.0), DstT="int32")
+    rows = g.GatherV2(weights((7, 12)), g.SelectV2(g.Less(indices, 0), g.AddV2(indices, 7), indices), 0)
+    yield g.AddV2(rows, weights((9, 12)))
+
+
 def dense(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
     yield g.BiasAdd(g.BatchMatMulV2(activation((2, 5, 9)), weights((1, 6, 9)), adj_y=True), weights((6,)))
 

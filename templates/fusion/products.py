@@ -101,7 +101,7 @@ def _rows_read(g: Builder, value: Value) -> list[str] | None:
     if is_reshape(g, value):
         return list(inputs) if all(x.shape[-1:] == value.shape[-1:] for x in inputs.values()) else None
     if table.expr and value.attrs.get("data_format", "NHWC") == "NHWC":
-        varying = [key for key, x in inputs.items() if x.size not in (1, *x.shape[-1:])]
+        varying = [key for key, x in inputs.items() if x.size != 1 and x.shape[-1:] != (x.size,)]
         return varying if varying and all(inputs[key].shape == value.shape for key in varying) else None
     return None
 

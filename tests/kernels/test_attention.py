@@ -138,9 +138,10 @@ def test_what_is_not_attention_is_left_alone(chain, obstacle):
     assert "Attention" not in ops(chain.launched(attend(chain, **changes), *kept))
 
 
-def test_transposes_stay_around_an_op_that_minds_the_order(chain):
-    g, rows = chain.g, chain.g.Transpose(chain.input(3, 5, 8), (1, 0, 2))
-    by_position, by_row = g.AddV2(rows, chain.weights(3, 8)), g.Tanh(g.Transpose(chain.input(3, 5, 8), (1, 0, 2)))
+@pytest.mark.parametrize("positions", [(8, 8), (8, 1)])
+def test_transposes_stay_around_an_op_that_minds_the_order(chain, positions):
+    g, rows = chain.g, chain.g.Transpose(chain.input(8, 5, 8), (1, 0, 2))
+    by_position, by_row = g.AddV2(rows, chain.weights(*positions)), g.Tanh(g.Transpose(chain.input(3, 5, 8), (1, 0, 2)))
     problems = chain.launched(g.Transpose(by_position, (1, 0, 2)), g.Transpose(by_row, (1, 0, 2)))
     assert ops(problems) == ["Transpose", "AddV2", "Transpose", "Tanh"]
 

@@ -164,6 +164,16 @@ def describe(name: str, actual: Array, expected: Expected, shares: Array, kind: 
     return f"{message}; {clusters(wrong)}"
 
 
+def unpacked(spec: Buffer, stored: Array, expected: Expected) -> Array:
+    """An output, flat and dense. OpenCL lets write_imagef round towards zero, so a half image may saturate."""
+    actual = spec.unpack(stored)
+    if spec.image and spec.dtype == "float16":
+        want, largest = expected.value.reshape(-1), DTYPES["float16"].largest
+        saturated = np.isfinite(want) & (np.abs(want) > largest) & (actual == np.copysign(largest, want))
+        actual[saturated] *= np.inf
+    return actual
+
+
 def padding_fault(spec: Buffer, stored: Array, poisoned: Callable[[Array], Array] | None = None) -> str | None:
     """The next kernel takes an output's padding for zeros. `poisoned` marks the elements that were never written."""
     if not spec.layout or spec.size == math.prod(spec.shape):

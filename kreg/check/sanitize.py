@@ -6,7 +6,7 @@ import shutil
 from dataclasses import replace
 from typing import ClassVar
 
-from kreg.check.compare import error_map, judge, padding_fault
+from kreg.check.compare import error_map, judge, padding_fault, unpacked
 from kreg.check.runner import LocalRunner
 from kreg.check.verify import Job
 from kreg.core.device import Device
@@ -68,7 +68,7 @@ def _simulate(job: Job, timeout: float) -> Trial:
     executable.run_within(timeout)
     for name, expected in workload.expected.items():
         stored = session.download(executable.buffers[name], specs[name].dtype, (specs[name].size,))
-        verdict = judge(name, specs[name].unpack(stored), expected, job.tolerance)
+        verdict = judge(name, unpacked(specs[name], stored, expected), expected, job.tolerance)
         if verdict.wrong is not None:
             return Trial("fail", f"under Oclgrind: {verdict.message}", error_map=error_map(name, verdict.wrong))
         if cause := padding_fault(specs[name], stored):

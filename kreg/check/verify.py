@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kreg.check.compare import SCATTERED, clusters, error_map, judge, padding_fault
+from kreg.check.compare import SCATTERED, clusters, error_map, judge, padding_fault, unpacked
 from kreg.check.workload import Tolerance, Workload
 from kreg.codegen.ctext import without_comments
 from kreg.core.case import Array, Arrays
@@ -196,7 +196,7 @@ class _CheckedRun:
         buffer, expected = self.outputs[name], self.workload.expected.get(name)
         if expected is None:
             return 0.0
-        actual = buffer.spec.unpack(stored)
+        actual = unpacked(buffer.spec, stored, expected)
         verdict = judge(name, actual, expected, self.job.tolerance)
         if verdict.wrong is None:
             return verdict.used

@@ -114,10 +114,7 @@ class Accessor:
             self.helpers.setdefault(_HALF_PRAGMA, _HALF_PRAGMA)
             return "h", f"convert_half4({value})"
         body = "ushort4 bits;\nvstore_half4(value, 0, (half *)&bits);\nreturn vload_half4(0, (const half *)&bits);"
-        return (
-            "f",
-            value if self._device.sm else f"{self.helper('float4', 'nearest_half', 'float4 value', body)}({value})",
-        )
+        return "f", f"{self.helper('float4', 'nearest_half', 'float4 value', body)}({value})"
 
     def convert_pixel(self, pixel: str) -> str:
         lanes = ", ".join(f"({self.ctype})pixel.s{index}" for index in range(LANES))

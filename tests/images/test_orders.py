@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kreg.check.compare import judge, unpacked
+from kreg.check.workload import Expected, Tolerance
 from kreg.core.errors import KregError
 from kreg.core.layout import parse_layout
+from kreg.core.plan import Buffer
 
 
 def random_order(rng, rank):
@@ -87,3 +90,16 @@ def test_a_wrong_order_names_its_cause(own, order, cause):
 def test_the_manual_lists_every_shipped_layout(registry):
     page = (Path(__file__).parents[2] / "docs/layouts.md").read_text().replace("\\|", "|")
     assert [name for name, layout in registry.layouts.items() if f"`{name}` | `{layout.order}`" not in page] == []
+
+
+@pytest.mark.parametrize(("layout", "passes"), [("matrix_image", True), ("matrix4", False)])
+def test_only_a_half_image_may_saturate(registry, layout, passes):
+    spec = Buffer.holding("y", "output", "float16", (1, 4), registry.layouts[layout])
+
+    def holds(wanted):
+        expected = Expected(np.array([wanted], float))
+        actual = unpacked(spec, np.array([65504, -65504, 1, 2], np.float16), expected)
+        return judge("y", actual, expected, Tolerance()).wrong is None
+
+    assert holds([1e5, -1e9, 1, 2]) == passes
+    assert not any(map(holds, ([1e5, 1e9, 1, 2], [np.inf, -1e9, 1, 2], [6e4, -1e9, 1, 2])))

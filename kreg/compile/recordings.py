@@ -13,6 +13,7 @@ from kreg.compile.planner import Options
 from kreg.compile.streaming import Batching, OtherShape, count_samples
 from kreg.core.case import Array, Arrays
 from kreg.core.errors import Unsupported
+from kreg.core.files import cache_dir
 from kreg.core.problem import Shape
 from kreg.frameworks.inputs import Slot
 from kreg.graph.arguments import is_on_device
@@ -23,7 +24,11 @@ from kreg.runtime.calls import to_device
 from kreg.store.pack import FROZEN_DRAWS, FROZEN_PATH, FROZEN_SIZES, FROZEN_STATE, Pack
 
 _log = logging.getLogger(__name__)
-_REMEDY = "give the model itself in place of its pack"
+
+
+def _remedy(pack: Pack) -> str:
+    """A model that can only be run from a recording has none."""
+    return "" if pack.path.parent == cache_dir("captures") else "; give the model itself in place of its pack"
 
 
 def ties_of(pack: Pack) -> list[str]:
@@ -34,23 +39,23 @@ def ties_of(pack: Pack) -> list[str]:
 def warn_of_losses(pack: Pack) -> None:
     for note in (FROZEN_DRAWS, FROZEN_STATE):
         if note in pack.graph.notes:
-            _log.warning("%s, so every call of this pack is alike; %s", note, _REMEDY)
+            _log.warning("%s, so every call of this pack is alike%s", note, _remedy(pack))
 
 
 def require_same_run(pack: Pack, graph: Graph[Layer], inputs: Mapping[str, Array]) -> None:
     """Raises unless the recording holds for these inputs, as far as the pack tells."""
     captured = pack.graph.inputs | graph.inputs
     if (ties := ties_of(pack)) and not all(np.array_equal(x, pack.array(captured[key])) for key, x in inputs.items()):
-        raise Unsupported(f"this recording holds only for the inputs that it was captured on, as {ties[0]}; {_REMEDY}")
+        raise Unsupported(
+            f"this recording holds only for the inputs that it was captured on, as {ties[0]}{_remedy(pack)}"
+        )
     own, samples = batch_size(graph), count_samples(graph, inputs)
     if samples != own and pack.graph.resizable is False:
         cause = "more than the first axis of its tensors depends on that"
-        raise OtherShape(f"the model was captured for batches of {own}, not {samples}, and {cause}; {_REMEDY}")
+        raise OtherShape(f"the model was captured for batches of {own}, not {samples}, and {cause}{_remedy(pack)}")
     if samples != own and pack.graph.resizable is None:
         cause = "any number that the model works out from its batch size stays as it was"
-        _log.warning(
-            "the pack was captured for batches of %d, not %d, and %s; to be sure, %s", own, samples, cause, _REMEDY
-        )
+        _log.warning("the pack was captured for batches of %d, not %d, and %s%s", own, samples, cause, _remedy(pack))
 
 
 class RecordingRunner:

@@ -76,8 +76,8 @@ def _resized(registry: Registry, layer: Layer, tensors: dict[str, Tensor]) -> Pr
             continue
         if resized.outputs == outputs:
             return resized
-        if resized.outputs == problem.outputs:  # its result does not grow with the batch
-            unchanged = True
+        # A result that does not grow with the batch is made of all its samples, unless a constant fixes its size.
+        unchanged |= resized.outputs == problem.outputs and not any(x.const for x in problem.inputs.values())
     if unchanged:
         raise MixesSamples(f"{layer.name} ({op.name}) mixes the samples of a batch")
     raise Unsupported(f"{layer.name} ({op.name}) is tied to the batch size")

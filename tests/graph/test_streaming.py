@@ -43,8 +43,10 @@ def test_samples_that_depend_on_each_other_are_never_split(selector, g, captured
         streamer.plan(4)
 
 
-def test_a_batch_size_that_is_baked_in_takes_whole_batches(selector, g):
-    y = g.ConcatV2([g.input("x", (2, 3)), np.ones((2, 1), np.float32)], 1)
+@pytest.mark.parametrize("joined", [True, False])
+def test_a_batch_size_that_is_baked_in_takes_whole_batches(selector, g, joined):
+    x, ones = g.input("x", (2, 3)), np.ones((2, 1), np.float32)
+    y = g.ConcatV2([x, ones], 1) if joined else g.AddV2(x, ones)
     streamer = Streamer(selector, g.finish({"y": y}), Options())
     assert streamer.plan(6).size == 2
     with pytest.raises(OtherShape, match="captured for batches of 2, not 5"):

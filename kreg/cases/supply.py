@@ -72,6 +72,3 @@ class CaseSupply:
         derive = partial(derived_case, self.registry, pack=self.pack, sources=self._donors, precision=self.precision)
         derived = (derive(op=form, usable=usable) for form in self.registry.forms(name))
         return [case for case in derived if case][:1]
-
-
-Supply = CaseSupply

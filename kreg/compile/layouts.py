@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from kreg.check.choice import Choice, Option
-from kreg.core.errors import UnusablePlan
+from kreg.core.errors import Unsupported, UnusablePlan
 from kreg.core.layout import Layout, parse_layout
 from kreg.core.plan import Buffer
 from kreg.core.problem import Config, Problem, Shape, Tensor
@@ -136,16 +136,15 @@ class _Search:
     def _options(self, problem: Problem, pattern: str) -> Iterator[Option]:
         """The selector's, less the layouts not meant for this device; then each with its other storage."""
         selector, registry = self.selector, self.selector.registry
-        if pattern != "*" and not registry.applicable(problem, selector.device, pattern):
-            pattern = "*"
-        if not any(kernel.storage for kernel in registry.applicable(problem, selector.device, pattern)):
+        if not (legal := registry.applicable(problem, selector.device, pattern)):
+            legal, pattern = registry.applicable(problem, selector.device), "*"
+        if not any(kernel.storage for kernel in legal):
             return
-        preferred = registry.preferred(problem, selector.device, pattern)
-        options = [
-            (kernel, config, basis)
-            for kernel, config, basis in selector.options(problem, pattern)
-            if not kernel.storage or kernel in preferred or basis == "tuned"
-        ]
+        preferred, options = registry.preferred(problem, selector.device, pattern), []
+        with contextlib.suppress(Unsupported):  # a selector may end its options so
+            for kernel, config, basis in selector.options(problem, pattern):
+                if kernel in legal and (not kernel.storage or kernel in preferred or basis == "tuned"):
+                    options.append((kernel, config, basis))
         yield from options
         scope = registry.scope(problem, selector.device)
         for kernel, config, _ in options:

@@ -1,5 +1,7 @@
 import itertools
 import random
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from kreg.compile.layouts import Format
 from kreg.compile.memory import Life, assign_images
 from kreg.compile.planner import Options, plan_graph
 from kreg.core.plan import Image
+from kreg.export.subject import DeviceSelector
 from kreg.graph.builder import Builder
 from kreg.model_check.expectations import Expectations
 from kreg.runtime.pipeline import Pipeline
@@ -38,7 +41,8 @@ def test_a_network_stays_in_images_up_to_its_last_pool(registry, phone):
     for _ in range(3):
         wide = g.DepthwiseConv2dNative(g.Conv2D(x, weights(1, 1, 24, 96), **SAME), weights(3, 3, 96, 1), **SAME)
         x = g.AddV2(x, g.Conv2D(wide, weights(1, 1, 96, 24), **SAME))
-    schedule = plan_graph(phone, g.finish({"y": g.MatMul(g.Mean(x, (1, 2)), weights(24, 10))})).schedule
+    graph = g.finish({"y": g.MatMul(g.Mean(x, (1, 2)), weights(24, 10))})
+    schedule = plan_graph(DeviceSelector(registry, phone.device), graph).schedule  # as an export plans it
     block = ["Conv2D.slices_1x1", "DepthwiseConv2dNative.slices", "Conv2D.slices_1x1"]
     assert kernels(schedule)[:-1] == ["Relayout.plain", "Conv2D.slices_3x3", *block * 3, "Mean.slices_to_dense"]
     assert len(schedule.images) == 4  # two wide tensors, a residual and its sum
@@ -141,3 +145,14 @@ def test_a_model_in_images_holds_layer_by_layer(kreg_cli, test_data, precision):
     report = kreg_cli("run", model, "--check", "--target", "adreno_650", "--precision", precision, "--json").json
     assert report["ok"] and report["conversions"] == 2
     assert all(layer["layouts"] for layer in report["layers"] if layer["op"].startswith("Conv2D"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
+def test_an_export_with_images_passes_its_self_test(kreg_cli, test_data, tmp_path):
+    kreg_cli("export", test_data / "models/mlperf_tiny/pretrainedResnet.tflite", "--target", "adreno_650", "-o", "out")
+    assert any("image2d_t" in path.read_text() for path in (tmp_path / "out").rglob("*.cl"))
+    for command in (["cmake", "-B", "build"], ["cmake", "--build", "build"], ["build/selftest", "--runs", "1"]):
+        done = subprocess.run(command, cwd=tmp_path / "out", capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.endswith("PASS\n")

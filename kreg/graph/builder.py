@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kreg.cases.references import make_problem
-from kreg.core.case import Array
+from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Problem, Quant, Shape, Tensor
-from kreg.frameworks.roles import roles
+from kreg.frameworks.roles import plays, roles
 from kreg.graph.arguments import split_arguments, typed_inputs
 from kreg.graph.evaluator import evaluate, stored
 from kreg.graph.graph import Graph, Layer, grouped_inputs
@@ -39,6 +39,7 @@ class Builder:
         self.label = ""  # the model's node that is being bound; new tensors and layers are named after it
         self.ask: Callable[[str], Array] | None = None  # gives the values of a tensor that is not constant
         self.draws: dict[str, Draw] = {}  # the inputs that are filled at random for each call
+        self._bounds: dict[str, list[Array]] = {}  # of random tensors: their values at each end of the draw's range
         self._dense: dict[tuple[str, Shape], Value] = {}
 
     def value(self, name: str) -> Value:
@@ -65,10 +66,12 @@ class Builder:
         self.graph.constants[value.name] = array
         return value
 
-    def random(self, shape: Sequence[int], dtype: str, draw: Draw) -> Value:
-        """A tensor that `draw(generator)` fills anew for each call."""
+    def random(self, shape: Sequence[int], dtype: str, draw: Draw, within: tuple[float, float] | None = None) -> Value:
+        """A tensor that `draw(generator)` fills anew for each call. `within` are its least and greatest values."""
         value = self.input(self._named("random"), shape, dtype)
         self.draws[value.name] = partial(_drawn, draw, value.tensor)
+        if within:
+            self._bounds[value.name] = [stored(np.full(value.shape, bound), value.tensor) for bound in within]
         return value
 
     def array_of(self, name: str) -> Array:
@@ -217,15 +220,28 @@ class Builder:
             results = {key: np.empty(tensor.shape) for key, tensor in layer.problem.outputs.items()}
         elif all(name in graph.constants or not graph.tensors[name].size for name in layer.inputs.values()):
             results = evaluate(self.registry, layer.problem, {k: self.array_of(v) for k, v in layer.inputs.items()})
-        else:
+        elif not (results := self._whatever_is_drawn(layer)):
             graph.layers.append(layer)
             self.producers.update(dict.fromkeys(layer.outputs.values(), layer))
             return
         for key, name in layer.outputs.items():
             graph.tensors[name] = replace(graph.tensors[name], const=True)
             graph.constants[name] = stored(results[key], graph.tensors[name])
-            if not is_empty:
+            if not is_empty and self._bounds.keys().isdisjoint(layer.inputs.values()):
                 graph.folded[name] = layer
+
+    def _whatever_is_drawn(self, layer: Layer) -> Arrays:
+        """The result, if it is the same for any draw, as the mask of a dropout that keeps everything is."""
+        varying = [name for name in layer.inputs.values() if name not in self.graph.constants]
+        if len(varying) != 1 or varying[0] not in self._bounds or not plays(layer.problem.op, "monotonic"):
+            return {}
+        ((key, tensor),) = layer.problem.outputs.items()
+        ends = []
+        for bound in self._bounds[varying[0]]:
+            arrays = {key: self.graph.constants.get(name, bound) for key, name in layer.inputs.items()}
+            ends.append(stored(evaluate(self.registry, layer.problem, arrays)[key], tensor))
+        self._bounds[layer.output] = ends
+        return {key: ends[0]} if np.array_equal(*ends) else {}
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph[Layer]:
         self.graph.outputs = {name: self.dense(value).name for name, value in outputs.items()}

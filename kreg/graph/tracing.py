@@ -185,9 +185,11 @@ class _Straightener:
             outputs = tracer.outputs()
         builder.label = ""
         result.graph = builder.finish(outputs)
+        unread = builder.draws.keys() - result.graph.uses().keys()
+        result.graph.inputs = {key: name for key, name in result.graph.inputs.items() if name not in unread}
         result.feeds = {key: self._known(name) for key, name in result.graph.inputs.items()}  # type: ignore[misc]
         result.layers, result.constants = builder.graph.layers, builder.graph.constants
-        result.drawn = set(builder.draws)
+        result.drawn = builder.draws.keys() - unread
         result.changes_state = bool(tracer.new_state())
         return result
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kreg.core.case import Array
+from kreg.core.dtypes import dtype_named
 from kreg.graph.builder import Builder, Value
 
 
@@ -31,8 +32,9 @@ def count(g: Builder, start: Value, limit: Value, delta: Value) -> Value:
 
 
 def uniform(g: Builder, shape: Value, *, dtype: str) -> Value:
-    sizes = shape.array.tolist()
-    return g.random(sizes, dtype, lambda rng: rng.random(sizes, np.float32))
+    """As in TensorFlow, the steps are those of the type between 1 and 2, so that 1 plus a draw is below 2."""
+    sizes, steps = shape.array.tolist(), round(0.5 / dtype_named(dtype).roundoff)
+    return g.random(sizes, dtype, lambda rng: rng.integers(0, steps, sizes) / steps, within=(0, 1 - 1 / steps))
 
 
 def integers(g: Builder, shape: Value, low: Value, high: Value) -> Value:

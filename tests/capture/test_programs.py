@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import kreg
-from kreg.capture.models import open_model
+from kreg.capture.models import import_model, open_model
+from kreg.frameworks.request import Request
+from kreg.graph.tracing import traced
 
 
 @pytest.mark.parametrize("lite", [False, True], ids=["saved_model", "tflite"])
@@ -43,3 +45,10 @@ def test_stop_gradient_stops_gradients(build):
     pack = open_model(build("frozen", "programs.py", kind="stopped"), gradients=True)
     x, upstream = (pack.array(pack.graph.inputs[key]) for key in ("x", "gradient/y"))
     np.testing.assert_allclose(pack.array(pack.graph.outputs["gradient/x"]), x * upstream, 1e-6)
+
+
+def test_a_dropout_that_keeps_everything_draws_nothing(build, registry):
+    model = import_model(Request(build("trainer", pipeline="placeholder", rate_name="keep_prob")[0]), registry)
+    x = np.ones((2, *model.slots["x"].shape[1:]), np.float32)
+    assert not traced(registry, model, {"x": x}).drawn
+    assert traced(registry, model, {"x": x, "keep_prob": np.float32(0.5), "is_training": np.True_}).drawn

@@ -166,6 +166,9 @@ def test_a_damaged_store_is_a_miss(board, remote):
     for file in board.home.glob("agent/store/*"):
         file.write_bytes(file.read_bytes()[::-1])
     assert compiled() == 1
+    other = (X + 1).view("u1")
+    (board.home / f"agent/store/tensor-{digest_of(X.view('u1')).hex()}").write_bytes(other.tobytes() + digest_of(other))
+    assert compiled() == 0
 
 
 def test_a_failure_reaches_every_thread_whose_commands_it_stopped(remote):

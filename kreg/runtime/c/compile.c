@@ -52,7 +52,8 @@ static kreg_bytes replace(kreg_bytes binary, const char *old, const char *with) 
     const size_t old_size = strlen(old), new_size = strlen(with);
     kreg_bytes result = {NULL, 0};
     size_t found = 0;
-    for (size_t at = 0; old_size && at + old_size <= binary.size; at++) found += !memcmp(binary.data + at, old, old_size);
+    for (size_t at = 0; old_size && at + old_size <= binary.size; at++)
+        found += !memcmp(binary.data + at, old, old_size);
     if (found) result.data = malloc(binary.size + found * new_size);
     for (size_t at = 0; result.data && at < binary.size;) {
         if (at + old_size <= binary.size && !memcmp(binary.data + at, old, old_size)) {

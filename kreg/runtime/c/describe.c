@@ -60,7 +60,8 @@ static unsigned long long number_in(const char *data, size_t size) {
 
 static void print_list(FILE *out, const char *name, const char *data, size_t size, size_t step, size_t width) {
     fprintf(out, ",\n  \"%s\": [", name);
-    for (size_t at = 0; at + step <= size; at += step) fprintf(out, "%s%llu", at ? ", " : "", number_in(data + at, width));
+    for (size_t at = 0; at + step <= size; at += step)
+        fprintf(out, "%s%llu", at ? ", " : "", number_in(data + at, width));
     fputc(']', out);
 }
 
@@ -97,7 +98,8 @@ void kreg_describe(const kreg_driver *driver, const kreg_device *device, FILE *o
     print_text(out, "arch", arch, "");
     fprintf(out, ",\n  \"vector_width\": %u", width ? (unsigned)width : 1);
     for (size_t i = 0; i < sizeof QUERIES / sizeof *QUERIES; i++) {
-        const int vnni = !strcmp(QUERIES[i].name, "extensions") && width == 16 && is_cpu && processor_has("avx512_vnni");
+        const int vnni =
+            !strcmp(QUERIES[i].name, "extensions") && width == 16 && is_cpu && processor_has("avx512_vnni");
         print_answer(driver, device->id, i, vnni ? " cpu_avx512_vnni" : "", out);
     }
     fputs("\n}\n", out);

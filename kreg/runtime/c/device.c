@@ -42,7 +42,8 @@ size_t kreg_list_devices(const kreg_driver *driver, kreg_device devices[KREG_MOS
         cl_device_id ids[KREG_MOST_DEVICES];
         cl_uint count = 0;
         if (driver->cl.GetDeviceIDs(platforms[p], EVERY_TYPE, KREG_MOST_DEVICES, ids, &count)) continue;
-        for (cl_uint d = 0; d < count && found < KREG_MOST_DEVICES; d++) devices[found++] = kreg_identify(driver, ids[d]);
+        for (cl_uint d = 0; d < count && found < KREG_MOST_DEVICES; d++)
+            devices[found++] = kreg_identify(driver, ids[d]);
     }
     return found;
 }

@@ -82,5 +82,6 @@ int kreg_load_opencl(kreg_driver *driver, int linked) {
         if (!(cause = try_library(&driver->cl, *name))) return 0;
         if (!*tried && strcmp(cause, "cannot be loaded")) snprintf(tried, sizeof tried, " (%s %s)", *name, cause);
     }
-    return kreg_fail(driver, "there is no OpenCL device%s; install a driver, or name its library in KREG_OPENCL", tried);
+    return kreg_fail(driver, "there is no OpenCL device%s; install a driver, or name its library in KREG_OPENCL",
+                     tried);
 }

@@ -59,7 +59,8 @@ int kreg_adopt(kreg_driver *driver, cl_context context, cl_command_queue queue) 
     } else {
         cl->GetContextInfo(context, CL_CONTEXT_DEVICES, sizeof ids, ids, NULL);
     }
-    if (!*ids) return kreg_fail(driver, "the driver does not know that context or queue; name its library in KREG_OPENCL");
+    if (!*ids)
+        return kreg_fail(driver, "the driver does not know that context or queue; name its library in KREG_OPENCL");
     if (context && context != owner) return kreg_fail(driver, "the queue belongs to another context");
     if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) return kreg_fail(driver, "the queue must be in order");
     driver->device = kreg_identify(driver, *ids);

@@ -22,8 +22,8 @@ static int write_input(kreg_session *session, const kreg_tensor *tensor, const k
         for (size_t i = 0; i < tensor->count; i++) narrow[i] = kreg_narrow(((const float *)data)[i], port->stored);
     }
     const size_t bytes = narrow ? tensor->count * sizeof *narrow : tensor->bytes;
-    const cl_int status = driver->cl.EnqueueWriteBuffer(driver->queue, session->buffers[port->buffer], CL_TRUE, 0, bytes,
-                                                        narrow ? narrow : data, 0, NULL, NULL);
+    const cl_int status = driver->cl.EnqueueWriteBuffer(driver->queue, session->buffers[port->buffer], CL_TRUE, 0,
+                                                        bytes, narrow ? narrow : data, 0, NULL, NULL);
     free(narrow);
     return kreg_check(session, status, "writing", tensor->name);
 }
@@ -81,7 +81,8 @@ static int convert(kreg_session *session, const char *entry, cl_mem from, cl_mem
     cl_kernel kernel = driver->cl.CreateKernel(session->converters, entry, &status);
     if (!status) status = driver->cl.SetKernelArg(kernel, 0, sizeof from, &from);
     if (!status) status = driver->cl.SetKernelArg(kernel, 1, sizeof to, &to);
-    if (!status) status = driver->cl.EnqueueNDRangeKernel(driver->queue, kernel, 1, NULL, &tensor->count, NULL, 0, NULL, NULL);
+    if (!status)
+        status = driver->cl.EnqueueNDRangeKernel(driver->queue, kernel, 1, NULL, &tensor->count, NULL, 0, NULL, NULL);
     if (kernel) driver->cl.ReleaseKernel(kernel);
     return kreg_check(session, status, "converting", tensor->name);
 }
@@ -98,11 +99,13 @@ static int is_buffer_for(const kreg_driver *driver, cl_mem memory, const kreg_te
 }
 
 /* Queues a copy between the caller's buffer and the model's own, which later layers may reuse. */
-static int exchange(kreg_session *session, const kreg_tensor *tensor, const kreg_port *port, cl_mem theirs, int is_input) {
+static int exchange(kreg_session *session, const kreg_tensor *tensor, const kreg_port *port, cl_mem theirs,
+                    int is_input) {
     kreg_driver *driver = &session->driver;
     if (port->buffer == KREG_NONE || !tensor->count) return 0;
     if (!is_buffer_for(driver, theirs, tensor))
-        return kreg_fail(driver, "%s needs a buffer of %zu bytes in the session's context", tensor->name, tensor->bytes);
+        return kreg_fail(driver, "%s needs a buffer of %zu bytes in the session's context", tensor->name,
+                         tensor->bytes);
     cl_mem own = session->buffers[port->buffer], from = is_input ? theirs : own, to = is_input ? own : theirs;
     if (port->stored == tensor->dtype) {
         const cl_int status = driver->cl.EnqueueCopyBuffer(driver->queue, from, to, 0, 0, tensor->bytes, 0, NULL, NULL);
@@ -147,7 +150,8 @@ int kreg_profile(kreg_session *session, const void *const *inputs, double *micro
     const struct kreg_plan *plan = session->model->plan;
     cl_int created;
     if (kreg_check(session, driver->cl.Finish(driver->queue), "writing", "the inputs")) return -1;
-    cl_command_queue queue = driver->cl.CreateCommandQueue(driver->context, driver->device.id, CL_QUEUE_PROFILING_ENABLE, &created);
+    cl_command_queue queue =
+        driver->cl.CreateCommandQueue(driver->context, driver->device.id, CL_QUEUE_PROFILING_ENABLE, &created);
     int status = kreg_check(session, created, "creating", "a profiling queue");
     for (size_t i = 0; i < session->model->layer_count; i++) microseconds[i] = 0;
     for (size_t i = 0; i < plan->launch_count && !status; i++) {

@@ -82,7 +82,8 @@ static void **read_captured(kreg_session *session) {
     require(session, !file);
     const kreg_bytes all = kreg_read_all(file);
     if (!all.data || kreg_checksum(all.data, all.size) != tested_checksum)
-        require(session, kreg_fail(&session->driver, "%s/selftest.bin: is damaged, or from another export", session->data));
+        require(session,
+                kreg_fail(&session->driver, "%s/selftest.bin: is damaged, or from another export", session->data));
     void **arrays = allocate(model->input_count + model->output_count, sizeof *arrays);
     for (size_t i = 0, at = 0; i < model->input_count + model->output_count; i++) {
         const size_t bytes = (i < model->input_count ? model->inputs[i] : model->outputs[i - model->input_count]).bytes;

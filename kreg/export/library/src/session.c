@@ -8,9 +8,11 @@
 
 int kreg_check(kreg_session *session, cl_int status, const char *doing, const char *what) {
     const int too_big = status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE ||
-                        status == CL_OUT_OF_RESOURCES || status == CL_INVALID_BUFFER_SIZE || status == CL_INVALID_IMAGE_SIZE;
+                        status == CL_OUT_OF_RESOURCES || status == CL_INVALID_BUFFER_SIZE ||
+                        status == CL_INVALID_IMAGE_SIZE;
     if (!status) return 0;
-    return kreg_fail(&session->driver, "%s %s: OpenCL error %d on %s%s", doing, what, (int)status, session->driver.device.name,
+    return kreg_fail(&session->driver, "%s %s: OpenCL error %d on %s%s", doing, what, (int)status,
+                     session->driver.device.name,
                      too_big ? "; that is beyond the device's limits, so export again with --target" : "");
 }
 
@@ -31,7 +33,8 @@ FILE *kreg_open_data(kreg_session *session, const char *name) {
 static cl_int upload(const kreg_driver *driver, const kreg_buffer *buffer, cl_mem memory, const void *data) {
     const size_t origin[3] = {0, 0, 0}, extent[3] = {buffer->width, buffer->height, 1};
     if (!buffer->bytes) return 0;
-    if (buffer->pixel) return driver->cl.EnqueueWriteImage(driver->queue, memory, CL_TRUE, origin, extent, 0, 0, data, 0, NULL, NULL);
+    if (buffer->pixel)
+        return driver->cl.EnqueueWriteImage(driver->queue, memory, CL_TRUE, origin, extent, 0, 0, data, 0, NULL, NULL);
     return driver->cl.EnqueueWriteBuffer(driver->queue, memory, CL_TRUE, 0, buffer->bytes, data, 0, NULL, NULL);
 }
 
@@ -43,7 +46,8 @@ static int load_weight(kreg_session *session, const kreg_buffer *buffer, cl_mem 
     if (data && (buffer->offset > LONG_MAX || fseek(file, (long)buffer->offset, SEEK_SET) ||
                  fread(data, 1, buffer->bytes, file) != buffer->bytes ||
                  kreg_checksum(data, buffer->bytes) != buffer->checksum))
-        status = kreg_fail(&session->driver, "%s/weights.bin: is damaged, or from another export; copy it again", session->data);
+        status = kreg_fail(&session->driver, "%s/weights.bin: is damaged, or from another export; copy it again",
+                           session->data);
     if (!status) status = kreg_check(session, upload(&session->driver, buffer, memory, data), "uploading", "weights");
     free(data);
     fclose(file);
@@ -59,9 +63,13 @@ static cl_mem memory_of(kreg_session *session, size_t index) {
     cl_int status;
     if (*memory) return *memory;
     if (buffer->storage == KREG_REGION && !(parent = memory_of(session, buffer->parent))) return NULL;
-    if (buffer->pixel) *memory = kreg_create_image(driver, buffer->pixel, buffer->width, buffer->height, parent, &status);
-    else if (parent) *memory = driver->cl.CreateSubBuffer(parent, CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
-    else *memory = driver->cl.CreateBuffer(driver->context, CL_MEM_READ_WRITE, buffer->bytes > 4 ? buffer->bytes : 4, NULL, &status);
+    if (buffer->pixel)
+        *memory = kreg_create_image(driver, buffer->pixel, buffer->width, buffer->height, parent, &status);
+    else if (parent)
+        *memory = driver->cl.CreateSubBuffer(parent, CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
+    else
+        *memory = driver->cl.CreateBuffer(driver->context, CL_MEM_READ_WRITE, buffer->bytes > 4 ? buffer->bytes : 4,
+                                          NULL, &status);
     if (kreg_check(session, status, "allocating", buffer->pixel ? "an image" : "a buffer")) return NULL;
     const int stored = buffer->storage == KREG_WEIGHT || buffer->storage == KREG_RAW;
     return stored && load_weight(session, buffer, *memory) ? NULL : *memory;
@@ -71,7 +79,8 @@ static int bind_launch(kreg_session *session, size_t index) {
     const kreg_opencl *cl = &session->driver.cl;
     const kreg_launch *launch = &session->model->plan->launches[index];
     cl_int status;
-    cl_kernel kernel = session->kernels[index] = cl->CreateKernel(session->programs[launch->program], launch->entry, &status);
+    cl_kernel kernel = session->kernels[index] =
+        cl->CreateKernel(session->programs[launch->program], launch->entry, &status);
     for (cl_uint i = 0; i < launch->argument_count && !status; i++) {
         const kreg_argument *argument = &launch->arguments[i];
         if (argument->passing == KREG_BUFFER) {
@@ -79,7 +88,8 @@ static int bind_launch(kreg_session *session, size_t index) {
             if (!memory) return -1;
             status = cl->SetKernelArg(kernel, i, sizeof memory, &memory);
         } else {
-            status = cl->SetKernelArg(kernel, i, argument->number, argument->passing == KREG_VALUE ? argument->value : NULL);
+            status =
+                cl->SetKernelArg(kernel, i, argument->number, argument->passing == KREG_VALUE ? argument->value : NULL);
         }
     }
     return kreg_check(session, status, "setting up", session->model->layer_names[launch->layer]);
@@ -87,8 +97,9 @@ static int bind_launch(kreg_session *session, size_t index) {
 
 int kreg_launch_on(kreg_session *session, cl_command_queue queue, size_t index, cl_event *event) {
     const kreg_launch *launch = &session->model->plan->launches[index];
-    const cl_int status = session->driver.cl.EnqueueNDRangeKernel(
-        queue, session->kernels[index], launch->rank, NULL, launch->items, launch->local[0] ? launch->local : NULL, 0, NULL, event);
+    const cl_int status =
+        session->driver.cl.EnqueueNDRangeKernel(queue, session->kernels[index], launch->rank, NULL, launch->items,
+                                                launch->local[0] ? launch->local : NULL, 0, NULL, event);
     return kreg_check(session, status, "launching", session->model->layer_names[launch->layer]);
 }
 
@@ -107,7 +118,8 @@ static int pack(kreg_session *session, size_t index) {
     const kreg_driver *driver = &session->driver;
     const kreg_launch *launch = &session->model->plan->launches[index];
     if (kreg_launch_on(session, driver->queue, index, NULL)) return -1;
-    if (kreg_check(session, driver->cl.Finish(driver->queue), "packing", session->model->layer_names[launch->layer])) return -1;
+    if (kreg_check(session, driver->cl.Finish(driver->queue), "packing", session->model->layer_names[launch->layer]))
+        return -1;
     for (size_t i = 0; i < launch->argument_count; i++) {
         if (launch->arguments[i].passing == KREG_BUFFER) release_if_raw(session, launch->arguments[i].number);
     }
@@ -127,7 +139,8 @@ static int set_up(kreg_session *session, const kreg_options *options, cl_context
     session->keys = kreg_allocate(session, plan->program_count, sizeof(uint64_t));
     session->kernels = kreg_allocate(session, plan->launch_count, sizeof(cl_kernel));
     if (*driver->error) return -1;
-    if (context || queue ? kreg_adopt(driver, context, queue) : kreg_pick_device(driver, model, options->device)) return -1;
+    if (context || queue ? kreg_adopt(driver, context, queue) : kreg_pick_device(driver, model, options->device))
+        return -1;
     if (kreg_start(driver) || kreg_build_programs(session)) return -1;
     for (size_t i = 0; i < plan->launch_count; i++) {
         if (bind_launch(session, i) || (plan->launches[i].once && pack(session, i))) return -1;
@@ -139,7 +152,8 @@ static int set_up(kreg_session *session, const kreg_options *options, cl_context
     return 0;
 }
 
-kreg_session *kreg_open_on(const kreg_model *model, const kreg_options *options, cl_context context, cl_command_queue queue) {
+kreg_session *kreg_open_on(const kreg_model *model, const kreg_options *options, cl_context context,
+                           cl_command_queue queue) {
     const kreg_options defaults = {NULL, NULL, NULL};
     kreg_session *session = calloc(1, sizeof *session);
     if (!session) return NULL;
@@ -148,7 +162,9 @@ kreg_session *kreg_open_on(const kreg_model *model, const kreg_options *options,
     return session;
 }
 
-kreg_session *kreg_open(const kreg_model *model, const kreg_options *options) { return kreg_open_on(model, options, NULL, NULL); }
+kreg_session *kreg_open(const kreg_model *model, const kreg_options *options) {
+    return kreg_open_on(model, options, NULL, NULL);
+}
 
 const char *kreg_error(const kreg_session *session) {
     return !session ? "out of memory" : *session->driver.error ? session->driver.error : NULL;

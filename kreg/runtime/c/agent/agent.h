@@ -47,7 +47,8 @@ COMMANDS(DECLARE_COMMAND)
 
 /* store.c: files on the target. Each is checked against its digest, so any doubt makes it a miss. */
 void store_open(const char *folder);
-kreg_bytes store_claim(const char *name); /* after a miss, other agents wait for this one's store_put */
+/* The content, with its digest after it. Other agents wait for the file until store_abandon. */
+kreg_bytes store_claim(const char *name);
 void store_put(kreg_bytes content);
 void store_abandon(void);
 

@@ -30,7 +30,8 @@ int do_BUILD(const request *given) {
     const unsigned char compiled = !program;
     free(binary.data);
     if (compiled && !(program = kreg_from_source(&driver, source, options))) return FAILED;
-    if (compiled && *rewrites && !(program = kreg_rewritten(&driver, program, rewrites, options))) return REWRITE_FAILED;
+    if (compiled && *rewrites && !(program = kreg_rewritten(&driver, program, rewrites, options)))
+        return REWRITE_FAILED;
     assign(given->numbers[0], PROGRAM, program, 0);
     answer(&compiled, 1);
     return 0;
@@ -76,8 +77,10 @@ int do_DEMANDS(const request *given) {
     cl_kernel kernel = object_of(given->numbers[0], KERNEL);
     uint64_t demands[2] = {0, 0};
     if (!kernel) return FAILED;
-    driver.cl.GetKernelWorkGroupInfo(kernel, driver.device.id, CL_KERNEL_LOCAL_MEM_SIZE, sizeof(cl_ulong), demands, NULL);
-    driver.cl.GetKernelWorkGroupInfo(kernel, driver.device.id, CL_KERNEL_WORK_GROUP_SIZE, sizeof(size_t), demands + 1, NULL);
+    driver.cl.GetKernelWorkGroupInfo(kernel, driver.device.id, CL_KERNEL_LOCAL_MEM_SIZE, sizeof(cl_ulong), demands,
+                                     NULL);
+    driver.cl.GetKernelWorkGroupInfo(kernel, driver.device.id, CL_KERNEL_WORK_GROUP_SIZE, sizeof(size_t), demands + 1,
+                                     NULL);
     answer(demands, sizeof demands);
     return 0;
 }
@@ -99,7 +102,8 @@ static void await_start(cl_event event) {
     const struct timespec moment = {0, 200000};
     cl_int stage;
     driver.cl.Flush(driver.queue);
-    while (!driver.cl.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof stage, &stage, NULL) && stage > CL_RUNNING)
+    while (!driver.cl.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof stage, &stage, NULL) &&
+           stage > CL_RUNNING)
         nanosleep(&moment, NULL);
 }
 

@@ -70,7 +70,8 @@ static int relay(int descriptor, int kind) {
 }
 
 static void report_end(const char *cause, const progress *shared, int status) {
-    send_packet(ENDED, (uint32_t)sprintf((char *)packet + PACKET_HEAD, "%s %u %d", cause, (unsigned)shared->index, status));
+    send_packet(ENDED,
+                (uint32_t)sprintf((char *)packet + PACKET_HEAD, "%s %u %d", cause, (unsigned)shared->index, status));
 }
 
 /* Numbers differ between systems. */

@@ -29,7 +29,8 @@ static cl_mem fenced_buffer(size_t size) {
     mapping *held = must_allocate(sizeof *held);
     *held = (mapping){start, whole};
     if (!mprotect(start + FENCE_BYTES, size, PROT_READ | PROT_WRITE))
-        memory = driver.cl.CreateBuffer(driver.context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, size, start + FENCE_BYTES, NULL);
+        memory = driver.cl.CreateBuffer(driver.context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, size,
+                                        start + FENCE_BYTES, NULL);
     if (memory) driver.cl.SetMemObjectDestructorCallback(memory, unmap, held);
     else unmap(NULL, held);
     return memory;
@@ -50,7 +51,8 @@ int do_REGION(const request *given) {
     cl_mem parent = object_of(given->numbers[1], MEMORY);
     cl_int status;
     if (!parent) return FAILED;
-    cl_mem memory = driver.cl.CreateSubBuffer(parent, CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
+    cl_mem memory =
+        driver.cl.CreateSubBuffer(parent, CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
     assign(given->numbers[0], MEMORY, memory, 0);
     return status;
 }
@@ -60,7 +62,8 @@ int do_IMAGE(const request *given) {
     cl_mem buffer = numbers[4] ? object_of(numbers[4], MEMORY) : NULL;
     cl_int status;
     if (numbers[4] && !buffer) return FAILED;
-    cl_mem image = kreg_create_image(&driver, (cl_uint)numbers[1], (size_t)numbers[2], (size_t)numbers[3], buffer, &status);
+    cl_mem image =
+        kreg_create_image(&driver, (cl_uint)numbers[1], (size_t)numbers[2], (size_t)numbers[3], buffer, &status);
     assign(numbers[0], MEMORY, image, 0);
     return status;
 }
@@ -70,7 +73,11 @@ int do_RECALL(const request *given) {
     if (given->size != DIGEST_BYTES) bad_frame("a digest has the wrong size");
     for (size_t i = 0; i < DIGEST_BYTES; i++) sprintf(name + strlen(name), "%02x", given->data[i]);
     allow(0); /* another agent may be receiving it */
-    const kreg_bytes content = store_claim(name);
+    kreg_bytes content = store_claim(name);
+    if (content.data && memcmp(content.data + content.size, given->data, DIGEST_BYTES)) {
+        free(content.data); /* it is whole, but another tensor's */
+        content.data = NULL;
+    }
     const unsigned char found = content.data != NULL;
     if (found) store_abandon();
     assign(given->numbers[0], TENSOR, content.data, content.size);
@@ -96,7 +103,8 @@ static int transfer(const request *given, const void *from, void *into, size_t s
     size_t pixel = 0;
     if (!memory) return FAILED;
     if (!size) return 0;
-    if (!extent[0] && into) return cl->EnqueueReadBuffer(driver.queue, memory, CL_TRUE, offset, size, into, 0, NULL, NULL);
+    if (!extent[0] && into)
+        return cl->EnqueueReadBuffer(driver.queue, memory, CL_TRUE, offset, size, into, 0, NULL, NULL);
     if (!extent[0]) return cl->EnqueueWriteBuffer(driver.queue, memory, CL_TRUE, offset, size, from, 0, NULL, NULL);
     cl->GetImageInfo(memory, CL_IMAGE_ELEMENT_SIZE, sizeof pixel, &pixel, NULL);
     if (!pixel || size % pixel || size / pixel % extent[0] || size / pixel / extent[0] != extent[1])
@@ -128,13 +136,15 @@ static void with_what_is_new(const request *given, unsigned char *data, size_t s
     unsigned char *digest = data - DIGEST_BYTES;
     int held = 0;
     digest_of(data, size, digest);
-    for (size_t at = 0; at + DIGEST_BYTES <= given->size; at += DIGEST_BYTES) held |= !memcmp(given->data + at, digest, DIGEST_BYTES);
+    for (size_t at = 0; at + DIGEST_BYTES <= given->size; at += DIGEST_BYTES)
+        held |= !memcmp(given->data + at, digest, DIGEST_BYTES);
     answer(digest, DIGEST_BYTES + (held ? 0 : size));
 }
 
 static void with_any_change(const request *given, unsigned char *data, size_t size) {
     const uint32_t word = (uint32_t)given->numbers[5];
-    const int intact = size >= sizeof word && !memcmp(data, &word, sizeof word) && !memcmp(data, data + sizeof word, size - sizeof word);
+    const int intact = size >= sizeof word && !memcmp(data, &word, sizeof word) &&
+                       !memcmp(data, data + sizeof word, size - sizeof word);
     answer(data, intact ? 0 : size);
 }
 

@@ -161,7 +161,8 @@ int do_TIME(const request *given) {
     int status = driver.cl.Finish(driver.queue);
     const uint64_t began = nanoseconds();
     if (!status) status = carry_out_nested(given->data, repeated);
-    for (uint64_t i = 0; i < given->numbers[0] && !status; i++) status = carry_out_nested(repeated, given->data + given->size);
+    for (uint64_t i = 0; i < given->numbers[0] && !status; i++)
+        status = carry_out_nested(repeated, given->data + given->size);
     taken[0] = nanoseconds() - began;
     if (status || (status = driver.cl.Finish(driver.queue))) return status;
     taken[1] = nanoseconds() - began;
@@ -183,7 +184,8 @@ static void carry_out_next(void) {
     given.data = data, given.size = (size_t)header.size;
     receive(data, given.size);
     data[given.size] = 0;
-    const int launches = header.command == COMMAND_LAUNCH || header.command == COMMAND_RUN || header.command == COMMAND_TIME;
+    const int launches =
+        header.command == COMMAND_LAUNCH || header.command == COMMAND_RUN || header.command == COMMAND_TIME;
     *driver.error = 0;
     allow(usual_limit);
     const int status = launches && failed_since_sync ? 0 : KNOWN[header.command].carry_out(&given);

@@ -31,7 +31,6 @@ class DeviceSelector(Selector):
         for kernel in self.registry.applicable(problem, self.device):
             if kernel.kind != "host":
                 yield from super().options(problem, kernel)
-        raise self._no_kernel(problem)
 
 
 @dataclass(frozen=True)

@@ -5,5 +5,6 @@ EXPORTS = {
     "ops": "kreg.api.operators",
     "constant": "kreg.api.signatures",
     "fuse": "kreg.api.fusing",
+    "grad": "kreg.api.gradients",
     "load": "kreg.api.models",
 }

@@ -13,18 +13,18 @@ from kreg.core.problem import Shape, Tensor
 from kreg.core.sample import Picker, Sample
 
 from .axes import axis_of, integer, integers, one_type, pick_axis, pick_shape, with_extent
-from .moves import Loop, Move
+from .moves import CopyLoop, Move
 
 
 def _pieces(whole: Shape, axis: int, extents: Sequence[int], joining: bool) -> list[Move]:
     rows, inner = math.prod(whole[:axis]), math.prod(whole[axis + 1 :])
     moves, pitch = [], whole[axis] * inner
     for index, (extent, start) in enumerate(zip(extents, itertools.accumulate(extents, initial=0), strict=False)):
-        run = Loop(extent * inner, 1, 1)
+        run = CopyLoop(extent * inner, 1, 1)
         if joining:
-            moves.append(Move.of(f"x{index}", "y", [Loop(rows, run.extent, pitch), run], write_start=start * inner))
+            moves.append(Move.of(f"x{index}", "y", [CopyLoop(rows, run.extent, pitch), run], write_start=start * inner))
         else:
-            moves.append(Move.of("x", f"y{index}", [Loop(rows, pitch, run.extent), run], read_start=start * inner))
+            moves.append(Move.of("x", f"y{index}", [CopyLoop(rows, pitch, run.extent), run], read_start=start * inner))
     return moves
 
 

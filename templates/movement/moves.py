@@ -25,7 +25,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Loop:
+class CopyLoop:
     """Each turn advances the read and write offsets, and the position of edge number `edge` by `step`."""
 
     extent: int
@@ -39,7 +39,7 @@ class Loop:
 class Move:
     source: str | None  # a tensor's name; None writes the fill value
     target: str
-    loops: tuple[Loop, ...]
+    loops: tuple[CopyLoop, ...]
     read_start: int = 0
     write_start: int = 0
     edges: tuple[Edge, ...] = ()
@@ -48,26 +48,26 @@ class Move:
     def of(
         source: str | None,
         target: str,
-        loops: Sequence[Loop],
+        loops: Sequence[CopyLoop],
         read_start: int = 0,
         write_start: int = 0,
         edges: Sequence[Edge] = (),
     ) -> "Move":
         """Joins neighbouring loops that walk as one."""
-        joined: list[Loop] = []
+        joined: list[CopyLoop] = []
         for loop in loops:
             if loop.extent == 1:
                 continue
             if joined and _continues(joined[-1], loop):
                 loop = replace(loop, extent=joined.pop().extent * loop.extent)
             joined.append(loop)
-        return Move(source, target, tuple(joined or [Loop(1, 1, 1)]), read_start, write_start, tuple(edges))
+        return Move(source, target, tuple(joined or [CopyLoop(1, 1, 1)]), read_start, write_start, tuple(edges))
 
     @property
     def size(self) -> int:
         return math.prod(loop.extent for loop in self.loops)
 
-    def width(self, most: int, inner: Loop | None = None, side: str = "both") -> int:
+    def width(self, most: int, inner: CopyLoop | None = None, side: str = "both") -> int:
         """The widest aligned vector, up to `most`, along a loop (the innermost): for "read", "write" or both."""
         inner = inner or self.loops[-1]
         offsets = [inner.extent, *(edge.stride for edge in self.edges)]
@@ -85,9 +85,9 @@ class Move:
 class Swap:
     """A move that reads along one loop and writes along another: a stack of matrix transposes."""
 
-    across: Loop  # adjacent in the source
-    down: Loop  # adjacent in the target
-    outer: tuple[Loop, ...]
+    across: CopyLoop  # adjacent in the source
+    down: CopyLoop  # adjacent in the target
+    outer: tuple[CopyLoop, ...]
 
     @staticmethod
     def of(move: Move) -> "Swap | None":
@@ -100,15 +100,15 @@ class Swap:
         return math.prod(loop.extent for loop in self.outer)
 
 
-def _continues(outer: Loop, inner: Loop) -> bool:
+def _continues(outer: CopyLoop, inner: CopyLoop) -> bool:
     in_step = (outer.read, outer.write) == (inner.extent * inner.read, inner.extent * inner.write)
     return in_step and outer.edge is None and inner.edge is None
 
 
-def loops_over(extents: Sequence[int], reads: Sequence[int], writes: Sequence[int] | None = None) -> list[Loop]:
+def loops_over(extents: Sequence[int], reads: Sequence[int], writes: Sequence[int] | None = None) -> list[CopyLoop]:
     """Without `writes`, the target is written in order."""
     writes = dense(extents) if writes is None else writes
-    return [Loop(*loop) for loop in zip(extents, reads, writes, strict=True)]
+    return [CopyLoop(*loop) for loop in zip(extents, reads, writes, strict=True)]
 
 
 def gathered(extents: Sequence[int], reads: Sequence[int], start: int = 0) -> list[Move]:

@@ -12,7 +12,7 @@ from kreg.core.problem import Shape, Tensor
 from kreg.core.sample import Picker, Sample
 
 from .axes import integers, one_type, pairs, pick_shape, scalar
-from .moves import Edge, Loop, Move, dense, loops_over
+from .moves import CopyLoop, Edge, Move, dense, loops_over
 
 Pairs = Sequence[Sequence[int]]
 _AMOUNTS = [(1, 1), (0, 0), (0, 1), (3, 0), (2, 5), (0, 0)]
@@ -24,7 +24,7 @@ def _padded(x: Tensor, paddings: Pairs, rule: Any) -> dict[str, Any]:
     loops, edges = loops_over(y, x.strides), list[Edge]()
     for axis, (before, after) in enumerate(amounts):
         if before or after:
-            loops[axis] = Loop(y[axis], 0, loops[axis].write, edge=len(edges))
+            loops[axis] = CopyLoop(y[axis], 0, loops[axis].write, edge=len(edges))
             edges.append(Edge(rule, -before, x.shape[axis], x.strides[axis]))
     return {"y": y, "moves": [Move.of("x", "y", loops, edges=edges)]}
 
@@ -94,7 +94,7 @@ def _batch_move(space: Shape, batched: Shape, blocks: Shape, amounts: Sequence[S
     for axis, block in enumerate(blocks):
         edges.append(Edge("fill" if to_batch else "crop", -amounts[axis][0], space[1 + axis], strides[1 + axis]))
         for index, step in ((axis, 1), (count + 1 + axis, block)):
-            loops[index] = Loop(extents[index], loops[index].read, loops[index].write, axis, step)
+            loops[index] = CopyLoop(extents[index], loops[index].read, loops[index].write, axis, step)
     return Move.of("x", "y", loops, edges=edges)
 
 
@@ -160,7 +160,7 @@ def batch_to_space_samples(pick: Picker) -> Sample:
 
 
 def filled(shape: Shape) -> dict[str, Any]:
-    return {"y": shape, "moves": [Move.of(None, "y", [Loop(math.prod(shape), 0, 1)])]}
+    return {"y": shape, "moves": [Move.of(None, "y", [CopyLoop(math.prod(shape), 0, 1)])]}
 
 
 def fill_shape(value: Tensor, dims: Sequence[int]) -> dict[str, Any]:

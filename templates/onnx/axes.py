@@ -32,6 +32,11 @@ def along(axis: int, rank: int, extent: int = -1) -> tuple[int, ...]:
     return (extent, *[1] * (rank - axis - 1))
 
 
+def from_start(g: Builder, indices: Value, extents: int | Array) -> Value:
+    """ONNX counts negative indices from the end."""
+    return g.SelectV2(g.Less(indices, 0), indices + extents, indices)
+
+
 def reduced(g: Builder, op: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
     """A reduction in the stored layout."""
     stored = sorted(x.perm[axis] for axis in axes)

@@ -10,7 +10,7 @@ from kreg.core.errors import KregError, Unsupported
 from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
-from .axes import axes_of, axis_of, ints, padded, sliced, taken
+from .axes import axes_of, axis_of, from_start, ints, padded, sliced, taken
 
 Attribute = Sequence[int] | None
 
@@ -128,11 +128,6 @@ def expand(g: Builder, x: Value, dims: Value) -> Value:
 
 def tile(g: Builder, x: Value, repeats: Value) -> Value:
     return g.Tile(x.stored, x.in_stored_order(ints(repeats))).transpose(x.perm)
-
-
-def from_start(g: Builder, indices: Value, extents: int | Array) -> Value:
-    """ONNX counts negative indices from the end."""
-    return g.SelectV2(g.Less(indices, 0), indices + extents, indices)
 
 
 def gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:

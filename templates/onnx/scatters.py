@@ -11,8 +11,7 @@ from kreg.core.errors import KregError
 from kreg.core.window import window
 from kreg.graph.builder import Builder, Value
 
-from .axes import axis_of, ints
-from .movement import from_start
+from .axes import axis_of, from_start, ints
 from .windows import Attribute, positions_of
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from kreg.core.errors import KregError
-from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
 from .axes import axis_of, padded, sliced
@@ -56,6 +55,8 @@ def stft(
 
 def mel_weights(g: Builder, *settings: Value, output_datatype: int) -> Value:
     """Triangles over a spectrum's bins, with their corners evenly spaced in mels."""
+    from kreg.frameworks.onnx_model import type_name  # other formats use this file without the onnx package
+
     count, length, rate, *edges = (each.array.item() for each in settings)
     low, high = np.log1p(np.array(edges) / 700)
     hertz = 700 * np.expm1(low + np.arange(count + 2) * (high - low) / (count + 2))

@@ -205,7 +205,7 @@ def largest_positions(g: Builder, x: Value, axes: Sequence[Window], order: str =
     taps = math.prod(axis.taps for axis in axes)
     read, named = (np.ravel_multi_index(places, extents, "clip", each).reshape(-1, taps) for each in ("C", order))  # type: ignore[call-overload]
     met = g.GatherV2(x.reshape((x.shape[0], math.prod(extents), x.shape[-1])), read, 1)
-    chosen = g.ArgMax(met, 2, output_type="int32") + np.arange(len(read))[:, None] * taps
+    chosen = g.ArgMax(met, 2, output_type="int32") + g.constant(np.arange(len(read))[:, None] * taps, "int32")
     found = g.GatherV2(g.constant(named.ravel(), "int64"), chosen, 0)
     return found.reshape((x.shape[0], *(axis.out for axis in axes), x.shape[-1]))
 

@@ -15,7 +15,7 @@ from kreg.core.problem import Shape
 from kreg.core.sample import Picker, Sample
 
 from ..movement.axes import one_type
-from .activations import chosen
+from .activations import Activation, chosen
 
 _BACKWARD = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _OF_SOME_CELLS = ("bias", "reset_after", "c", "last_c", "peepholes", "cell_clip", "coupled")
@@ -59,29 +59,47 @@ def lstm_shape(**op: Any) -> dict[str, Any]:
     return _describe("lstm", 4, ("Sigmoid", "Tanh", "Tanh"), op) | {"last_c": op["h"].shape}
 
 
-def _within(values: Array, limit: float) -> Array:
-    return np.clip(values, -limit, limit) if limit else values
+class _OnArrays:
+    """What `step` computes with. The gradient has the same for values of a graph."""
+
+    def parts(self, x: Array, count: int) -> list[Array]:
+        return np.split(x, count, -1)
+
+    def product(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def complement(self, x: Array) -> Array:
+        return 1 - x
+
+    def within(self, x: Array, limit: float) -> Array:
+        return np.clip(x, -limit, limit) if limit else x
+
+    def activated(self, function: Activation, x: Array) -> Array:
+        return function(x)
 
 
-def _step(x: Array, h: Array, c: Array, side: int, op: dict[str, Any]) -> tuple[Array, Array]:
-    def gate(function: int, values: Array) -> Array:
-        return op["functions"][function](_within(values, op["clip"]))
+def step(do: Any, x: Any, h: Any, c: Any, side: int, op: dict[str, Any]) -> tuple[Any, Any]:
+    """The next h and c of direction number `side`."""
 
-    given, weights = np.split(x, op["G"], -1), np.split(op["r"][side], op["G"], -1)
-    sums = [each + h @ w for each, w in zip(given, weights, strict=True)]
+    def gate(function: int, values: Any) -> Any:
+        return do.activated(op["functions"][function], do.within(values, op["clip"]))
+
+    if op["cell"] == "gru":
+        given, weights, bias = do.parts(x, 3), do.parts(op["r"][side], 3), op["bias"][side]
+        update, reset = (gate(0, given[index] + do.product(h, weights[index])) for index in (0, 1))
+        past = do.product(h if op["reset_after"] else reset * h, weights[2]) + bias
+        return do.complement(update) * gate(1, given[2] + (reset * past if op["reset_after"] else past)) + update * h, c
+    sums = do.parts(x + do.product(h, op["r"][side]), op["G"])
     if op["cell"] == "rnn":
         return gate(0, sums[0]), c
-    if op["cell"] == "gru":
-        update, reset, bias = gate(0, sums[0]), gate(0, sums[1]), op["bias"][side]
-        past = reset * (h @ weights[2] + bias) if op["reset_after"] else (reset * h) @ weights[2] + bias
-        return (1 - update) * gate(1, given[2] + past) + update * h, c
 
-    def peeping(index: int, cell: Array) -> Array:
-        return gate(0, sums[index] if op["peepholes"] is None else sums[index] + op["peepholes"][side, index] * cell)
+    def peeping(index: int, cell: Any) -> Any:
+        return gate(0, sums[index] if op["peepholes"] is None else sums[index] + op["peepholes"][side][index] * cell)
 
     enter = peeping(0, c)
-    c = _within((1 - enter if op["coupled"] else peeping(2, c)) * c + enter * gate(1, sums[3]), op["cell_clip"])
-    return peeping(1, c) * op["functions"][2](c), c
+    stay = do.complement(enter) if op["coupled"] else peeping(2, c)
+    c = do.within(stay * c + enter * gate(1, sums[3]), op["cell_clip"])
+    return peeping(1, c) * do.activated(op["functions"][2], c), c
 
 
 def reference(x: Array, h: Array, lengths: Array | None, **op: Any) -> dict[str, Array]:
@@ -89,7 +107,7 @@ def reference(x: Array, h: Array, lengths: Array | None, **op: Any) -> dict[str,
     for side, backward in enumerate(op["backward"]):
         for t in range(len(x))[:: -1 if backward else 1]:
             live = slice(None) if lengths is None else t < lengths
-            h[side, live], c[side, live] = _step(x[t, live, side], h[side, live], c[side, live], side, op)
+            h[side, live], c[side, live] = step(_OnArrays(), x[t, live, side], h[side, live], c[side, live], side, op)
             y[t, live, side] = h[side, live]
     return {"y": y, "last_h": h} | ({"last_c": c} if op["cell"] == "lstm" else {})
 

@@ -9,22 +9,30 @@ from kreg.core.errors import Unsupported
 from kreg.graph.builder import Builder, Value
 from kreg.importers.tflite.binding import DeclaredResult, NodeAdder
 
+from ..tensorflow.signals import as_complex, pairs_of
+
+
+def _reshaped(x: Value, shape: Any) -> Value:
+    if x.dtype == "complex64":
+        return as_complex(x.builder, pairs_of(x.builder, x).reshape((*shape, 2)))
+    return x.reshape(shape)
+
 
 def reshape(x: Value, inputs: list[Value], new_shape: Sequence[int] | None = None) -> Value:
     """Old models give the shape as an option, in which [0] stands for a scalar."""
     if len(inputs) > 1 and inputs[1] and inputs[1].rank == 1 and inputs[1].dtype == "int32":
-        return x.reshape(inputs[1].array)
-    return x.reshape(() if new_shape in (None, (0,)) else new_shape or ())
+        return _reshaped(x, inputs[1].array)
+    return _reshaped(x, () if new_shape in (None, (0,)) else new_shape or ())
 
 
 def squeeze(x: Value, squeeze_dims: Sequence[int] | None = None) -> Value:
     gone = [axis % x.rank for axis in squeeze_dims] if squeeze_dims else range(x.rank)
-    return x.reshape([size for axis, size in enumerate(x.shape) if size != 1 or axis not in gone])
+    return _reshaped(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in gone])
 
 
 def expand_dims(x: Value, inputs: list[Value]) -> Value:
     axis = int(inputs[1].array.item()) % (x.rank + 1)
-    return x.reshape((*x.shape[:axis], 1, *x.shape[axis:]))
+    return _reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 def dequantize(g: Builder, x: Value) -> Value:

@@ -27,6 +27,12 @@ def conv(graph: NodeAdder, x: Value, inputs: list[Value], bias: Value | None, y:
     graph.node("Conv2D", {"input": x, "filter": weights, "bias": bias}, _window(op), y)
 
 
+def conv_3d(g: Builder, x: Value, inputs: list[Value], padding: str, **op: Any) -> Value:
+    strides = (1, *(op[f"stride_{axis}"] for axis in "dhw"), 1)
+    dilations = (1, *(op[f"dilation_{axis}factor"] for axis in "dhw"), 1)
+    return g.Conv3D(x, inputs[1], strides=strides, dilations=dilations, padding=padding)
+
+
 def depthwise(
     graph: NodeAdder, x: Value, inputs: list[Value], bias: Value | None, y: DeclaredResult, **op: Any
 ) -> None:

@@ -90,7 +90,7 @@ def open_models(
 def import_model(request: Request, registry: Registry) -> ImportedModel:
     """Only TensorFlow's formats need a framework's process to be read. What had to be assumed is logged."""
     source = identify(request.model)
-    _require_tensorflow_for_flags(source, replace(request, gradients=False))
+    _require_tensorflow_for_flags(source, request)
     if source.is_tensorflow:
         code = [python_in(folder) for folder in _IMPORTING_CODE]
         cache, key = BlobCache("captures"), digest("graph", code, _key(source, request, Registry()))
@@ -129,10 +129,8 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def _require_tensorflow_for_flags(source: ModelFiles, request: Request) -> None:
-    if source.kind in _MAPPED and (
-        flag := "--gradients" if request.gradients else "--model-fn" * bool(request.model_fn)
-    ):
-        raise KregError(f"{request.model}: {flag} needs a TensorFlow or Keras model")
+    if source.kind in _MAPPED and request.model_fn:
+        raise KregError(f"{request.model}: --model-fn needs a TensorFlow or Keras model")
 
 
 def open_request(request: Request, registry: Registry | None = None) -> Pack:
@@ -189,6 +187,7 @@ def capture(request: Request, path: Path, registry: Registry, compress: bool = F
         return
     with PackWriter(path, compress) as writer, _naming(request.model):
         writer.graph.model, writer.graph.resizable = readable(source.path.name), resizable
+        writer.graph.gradients = request.gradients
         importlib.import_module(_MAPPED[source.kind]).capture(replace(request, model=source.path), registry, writer)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kreg.capture.gradients import traced_with_gradients
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES
 from kreg.core.errors import KregError
@@ -17,7 +18,12 @@ from kreg.store.pack import FROZEN_DRAWS, FROZEN_SIZES, FROZEN_STATE, Node, Pack
 
 def record(registry: Registry, model: ImportedModel, inputs: Arrays, values: Arrays, writer: PackWriter) -> None:
     """`values` are the framework's, by the model's names. A step inside one of its nodes gets its op's reference."""
-    straight = traced(registry, model, inputs, values.get)
+    if writer.graph.gradients:
+        straight, seeds = traced_with_gradients(registry, model, inputs)
+        inputs = inputs | seeds
+        writer.graph.notes.append("the backward pass starts from seeded gradients of the outputs")
+    else:
+        straight = traced(registry, model, inputs, values.get)
     graph = straight.graph
     nodes = _nodes(registry, straight, writer)
     arrays = _framework_values(registry, straight, values) | {graph.inputs[key]: x for key, x in straight.feeds.items()}

@@ -1,5 +1,6 @@
 """Holds each op's `grad` rule to finite differences of its float64 reference. No kernel runs."""
 
+import contextlib
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,11 +19,12 @@ from kreg.core.problem import Problem
 from kreg.core.trial import Trial
 from kreg.graph.builder import Builder, Value
 from kreg.graph.evaluator import value_of
+from kreg.graph.graph import Layer
 from kreg.passes.gradients import NoGradient, layer_gradients, rule_for
 from kreg.registry import Op, Registry
 
 PROBLEMS = 4
-_MOST_ELEMENTS = 2000
+_MOST_ELEMENTS = 600
 _STEPS = (1e-6, 1e-8, 1e-4)  # a step may cross a kink, or drown in roundings; one that agrees is enough
 _TOLERANCE = 1e-4  # of the size of the derivative's terms
 
@@ -97,16 +99,21 @@ def _faults(registry: Registry, problem: Problem, seed: int) -> Iterator[str]:
         found = f"the gradient of {key} gives a slope of {terms.sum():.6g}, and finite differences {slopes[0]:.6g}"
         return found if np.isfinite(slopes).any() else ""
 
-    refusals = []
-    for key in floats:
-        try:
-            gradient = layer_gradients(g, layer, seeds, [key]).get(key)
-        except NoGradient as error:
-            refusals.append(error)
-            continue
-        if gradient:
-            with np.errstate(all="ignore"):
-                found = fault(key, gradient)
-            yield found
-    if len(refusals) == len(floats):
-        raise refusals[0]
+    for key, gradient in _gradients(g, layer, seeds, floats).items():
+        with np.errstate(all="ignore"):
+            found = fault(key, gradient)
+        yield found
+
+
+def _gradients(g: Builder, layer: Layer, seeds: dict[str, Value], keys: list[str]) -> dict[str, Value]:
+    """A rule need not cover every input, but must cover one."""
+    try:
+        return layer_gradients(g, layer, seeds, keys)
+    except NoGradient:
+        found: dict[str, Value] = {}
+        for key in keys:
+            with contextlib.suppress(NoGradient):
+                found |= layer_gradients(g, layer, seeds, [key])
+        if not found:
+            raise
+        return found

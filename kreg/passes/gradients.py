@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ class NoGradient(Unsupported):
     """An op on the way from an input to the result has no derivative."""
 
 
+@lru_cache(maxsize=1024)
 def rule_for(registry: Registry, op: Op) -> Hook | None:
     if op.quantized:
         return None

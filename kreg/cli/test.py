@@ -100,7 +100,9 @@ def _prepare(common: CommonOptions, runner: Runner, request: _Request) -> Work:
                 if request.fail_fast and result.trial.failed:
                     break
             statuses = [record.status for record in records]
-            recorder.exit = 1 if any(record.failed for record in records) else 0 if "pass" in statuses else 2
+            # A gradient rule that holds does not make up for kernels that were all skipped.
+            telling = [record.status for record in records if record.kernel] or statuses
+            recorder.exit = 1 if any(record.failed for record in records) else 0 if "pass" in telling else 2
         show = partial(print_verdicts, records, request.verbose, uncovered)
         summary = f"{tally(statuses)} on {common.device}; {extra['compiled']} programs compiled"
         rows = [json_row(record) for record in records]

@@ -164,10 +164,13 @@ class Scope:
         self, selector: Selector, checks: Checks, own: list[Test], names: Sequence[str], kernel: str, repeat: int = 1
     ) -> list[Test]:
         from kreg.model_check.cases import fusion_tests
+        from kreg.model_check.derivatives import gradient_tests
 
         tests = own if checks.drawn else self.references.for_testing(own, selector.device, self.precision)
         if not (checks.drawn or self.table or self.no_fuse):
             tests = tests + fusion_tests(selector, self.supply.packs, self.precision, names, kernel)
+        if not (checks.drawn or self.table) and kernel == "*":
+            tests = tests + gradient_tests(self.registry, names, self.keyword, checks.seed)
         wanted = choosing.matching(tests, self.keyword)
         if tests and not wanted:
             raise KregError(f'-k "{self.keyword}" matches none of {len(tests)} tests; --dry-run without it lists them')

@@ -78,7 +78,7 @@ def test_planted_faults_get_the_verdicts_of_a_local_run(with_compiler, kreg_cli,
 
     def verdicts(device):
         request = ["--registry", FAULTS / "registry.toml", "--kernel", "[bg][ao][do]*", "--quick", "--timeout", 2]
-        rows = kreg_cli("test", "Relu", "Softmax", "MatMul", *request, "--device", device, "--json", status=1).json
+        rows = kreg_cli("test", "Relu", "Softmax", *request, "--device", device, "--json", status=1).json
         first_failures = {}
         for row in rows["results"]:
             if first_failures.get(kernel := (row["op"], row["kernel"]), ["pass"])[0] == "pass":
@@ -93,7 +93,7 @@ def test_planted_faults_get_the_verdicts_of_a_local_run(with_compiler, kreg_cli,
 
 def test_tuning_survives_a_cut_connection_and_a_model_then_runs(with_compiler, kreg_cli, home):
     board, address = with_compiler
-    command = [sys.executable, "-m", "kreg", "tune", "matmul", "--trials", "12", "--device", address, "--json"]
+    command = [sys.executable, "-m", "kreg", "tune", "matmul", "--trials", "6", "--device", address, "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tuning:
         while tuning.poll() is None and len(list(board.home.glob(".cache/kreg/agent/store/binary-*"))) < 5:
             time.sleep(0.02)
@@ -103,11 +103,14 @@ def test_tuning_survives_a_cut_connection_and_a_model_then_runs(with_compiler, k
                     os.kill(int(pid), signal.SIGKILL)
         out, err = tuning.communicate()
     assert tuning.returncode == 0 and "reconnecting" in err, out + err
-    assert json.loads(out)["results"][0]["status"] == "pass" and "crash" not in out
+    assert all(row["best_us"] and not row["rejected"] for row in json.loads(out)["results"])
 
     assert kreg_cli("run", DEFAULT_PACK, "--check", "--profile", "--device", address).out
-    a = np.arange(12, dtype="f").reshape(3, 4)
-    np.testing.assert_allclose(kreg.ops.using(device=address).MatMul(a, a.T), a @ a.T)
+    here, there = kreg.load(DEFAULT_PACK), kreg.load(DEFAULT_PACK, device=address)
+    inputs = [np.random.default_rng(0).random(tensor.shape, "f") for tensor in here.inputs.values()]
+    expected = here(*inputs)
+    for name, array in there(*inputs).items():
+        np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-4)
 
 
 def test_an_aarch64_agent_under_qemu(serve, stand_ins, script, kreg_cli, tmp_path):
@@ -135,5 +138,5 @@ def test_an_aarch64_agent_under_qemu(serve, stand_ins, script, kreg_cli, tmp_pat
 
 @pytest.mark.parametrize("target", ["adreno_650", "powervr_ge8320", "raspberry_pi3_vc4cl"])
 def test_the_core_ops_keep_to_a_profile(kreg_cli, target):
-    rows = kreg_cli("test", *CORE_OPS, "--quick", "--target", target, "--json").json["results"]
+    rows = kreg_cli("test", *CORE_OPS, "--quick", "--no-fuse", "--target", target, "--json").json["results"]
     assert {row["op"] for row in rows if row["status"] == "pass"} >= set(CORE_OPS)

@@ -59,7 +59,7 @@ def _compiled(name: str, batch: int, precision: str) -> Iterator[Entrant]:
 
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    torch.backends.mha.set_fastpath_enabled(False)  # the compiler cannot see into it, which makes ViT slower
+    torch.backends.mha.set_fastpath_enabled(False)  # so that the compiler sees the ops inside MultiheadAttention
     dtype, last = getattr(torch, PRECISIONS[precision]), torch.channels_last
     model, inputs = torch_zoo.build(name, batch)
     compiled = torch.compile(model.to("cuda", dtype).to(memory_format=last))

@@ -9,18 +9,16 @@ from kreg.core.case import Array
 from kreg.core.dtypes import FLOATS
 from kreg.graph.builder import Builder, Value
 
-from ..fusion.products import merged
 from ..fusion.strided import Strided
 from ..fusion.tracing import (
-    Operand,
     Readers,
+    Reading,
     earliest,
     is_reshape,
     moved_from,
     named_sizes,
     number,
     origins,
-    rebuilt,
     reshaped,
     scaling,
     unreshaped,
@@ -55,13 +53,13 @@ class _Scores:
     value: Value
     view: Strided
     scale: float = 1.0
-    bias: Operand | None = None
-    mask: Operand | None = None
+    bias: Reading | None = None
+    mask: Reading | None = None
     fill: float = -np.inf
 
-    def broadcast(self, operand: Value) -> Operand | None:
+    def broadcast(self, operand: Value) -> Reading | None:
         view = self.view.through(Strided.dense(operand.shape).broadcast(self.value.shape, operand.name))
-        return view and Operand(operand, view)
+        return Reading(operand, view) if view else None
 
     def step_back(self, g: Builder) -> bool:
         """Takes in the op that made `value`, if Attention can do its work."""
@@ -122,7 +120,7 @@ def _comes_from_product(g: Builder, value: Value) -> bool:
     return False
 
 
-def _table(operand: Operand) -> Array | None:
+def _table(operand: Reading) -> Array | None:
     """A constant operand's matrix for each head."""
     shape = operand.view.shape
     if not operand.source.const or np.prod(shape) > _LARGEST_TABLE:
@@ -130,15 +128,15 @@ def _table(operand: Operand) -> Array | None:
     return operand.view.of_array(operand.source.array).reshape(-1, *shape[-2:])
 
 
-def _stored_once(g: Builder, table: Array) -> Operand:
+def _stored_once(g: Builder, table: Array) -> Reading:
     """A table whose heads repeat, as a batch makes them."""
     heads = len(table)
     period = next(n for n in range(1, heads + 1) if heads % n == 0 and np.array_equal(table[n:], table[:-n]))
     view = Strided.dense(table[:period].shape).broadcast((heads // period, *table[:period].shape), "bias")
-    return Operand(g.constant(table[:period], name="bias"), view)
+    return Reading(g.constant(table[:period], name="bias"), view)
 
 
-def _causal_offset(operand: Operand, shown: Array, hidden: Array) -> int | None:
+def _causal_offset(operand: Reading, shown: Array, hidden: Array) -> int | None:
     """How many keys past its own each query sees, if that is all that a constant says."""
     view = operand.view
     distinct = replace(
@@ -150,7 +148,7 @@ def _causal_offset(operand: Operand, shown: Array, hidden: Array) -> int | None:
     )
     shown, hidden = distinct.of_array(shown), distinct.of_array(hidden)
     offset = int(shown[(0,) * (shown.ndim - 1)].sum()) - 1
-    triangle = np.tri(*view.shape[-2:], offset, bool)
+    triangle = np.tri(view.shape[-2], view.shape[-1], offset, bool)
     return offset if offset >= 0 and np.where(triangle, shown, hidden).all() else None
 
 
@@ -176,7 +174,7 @@ def _masking(g: Builder, scores: _Scores) -> dict[str, Any]:
     return arguments | ({"fill": float(np.float32(max(scores.fill, _LOWEST)))} if finite else {})
 
 
-def _queries_and_keys(g: Builder, scores: _Scores) -> tuple[Operand, Operand] | None:
+def _queries_and_keys(g: Builder, scores: _Scores) -> tuple[Reading, Reading] | None:
     sizes = named_sizes(g, scores.value)
     (summed,), extents, found = sizes["summed"], tuple(axis.extent for axis in sizes["kept"]), []
     for side, factor in enumerate(_factors(scores.value)):
@@ -185,9 +183,9 @@ def _queries_and_keys(g: Builder, scores: _Scores) -> tuple[Operand, Operand] | 
             return None
         found.append((factor, view, summed.reads[side]))
 
-    def without(axis: int, factor: Value, view: Strided, stride: int) -> Operand:
+    def without(axis: int, factor: Value, view: Strided, stride: int) -> Reading:
         shape, strides = ([*numbers[:-2], numbers[-3 - axis]] for numbers in (view.shape, view.strides))
-        return earliest(g, Operand(factor, Strided(0, (*shape, summed.extent), (*strides, stride))), scaled=True)
+        return earliest(g, Reading(factor, Strided(0, (*shape, summed.extent), (*strides, stride))), scaled=True)
 
     for q, k in (found, found[::-1]):
         if not (q[1].strides[-1] or k[1].strides[-2]):
@@ -195,7 +193,7 @@ def _queries_and_keys(g: Builder, scores: _Scores) -> tuple[Operand, Operand] | 
     return None
 
 
-def _values_and_results(g: Builder, product: Value, side: int, shares: Strided) -> tuple[Operand, Strided] | None:
+def _values_and_results(g: Builder, product: Value, side: int, shares: Strided) -> tuple[Reading, Strided] | None:
     """`side` says which of the product's factors holds the probabilities."""
     sizes = named_sizes(g, product)
     (summed,), (*rows, columns) = sizes["summed"], sizes["kept"]
@@ -211,7 +209,7 @@ def _values_and_results(g: Builder, product: Value, side: int, shares: Strided) 
     shape = (*values.shape[:-2], summed.extent, columns.extent)
     view = Strided(0, shape, (*values.strides[:-2], values.strides[-1], columns.reads[1 - side]))
     places = Strided(0, (*results.shape[:-1], columns.extent), (*results.strides[:-1], 1))
-    return earliest(g, Operand(_factors(product)[1 - side], view)), places
+    return earliest(g, Reading(_factors(product)[1 - side], view)), places
 
 
 def _stepwise_logits(shares: Value, readers: Readers) -> Value | None:
@@ -273,7 +271,7 @@ class _Shares:
         if value.op == "Softmax":
             return replace(found, logits=value.inputs["x"])
         logits = _stepwise_logits(value, readers)
-        return logits and replace(found, logits=logits, logit_readers=2)
+        return replace(found, logits=logits, logit_readers=2) if logits else None
 
 
 def _same(first: Value, second: Value) -> bool:
@@ -330,46 +328,3 @@ def attention(g: Builder, result: Value, readers: Readers) -> Value | None:
         and _factors(result)[0].op == "SelectV2"
     )
     return g.SelectV2(shares.dropped, 0.0, y) if plain and shares.dropped.shape[-1:] == (1,) else None
-
-
-def transpose_into_attention(g: Builder, result: Value, x: Value, readers: Readers) -> Value | None:
-    """The results are stored where the transpose would have put them."""
-    attended = x
-    while is_reshape(g, attended) and readers(attended) == 1:
-        (attended,) = attended.inputs.values()
-    if attended.op != "Attention" or readers(attended) > 1 or not x.size:
-        return None
-    moved = Strided.dense(result.shape).permuted(np.argsort([axis % x.rank for axis in result.attrs["perm"]]).tolist())
-    places = named_sizes(g, attended)["results"].through(moved)
-    return (
-        reshaped(g, rebuilt(g, attended, y_view=places.attribute), result.shape)
-        if places and places.step == 1
-        else None
-    )
-
-
-def _reading(g: Builder, reader: Value, key: str, source: Value) -> dict[str, Any]:
-    """Arguments that make `reader` take its input `key` from where `source`, which has the same values, first lay."""
-    found = earliest(g, Operand(source, Strided.of(source.tensor, reader.attrs[f"{key}_view"], key)))
-    return {key: found.source, f"{key}_view": found.view.attribute}
-
-
-def merge_projections(g: Builder, result: Value, readers: Readers) -> Value | None:
-    """Queries, keys and values that come from one input take one product, and are read out of its columns."""
-    takers = {key: (x, "x") if x.op == "Rotary" else (result, key) for key, x in result.inputs.items() if key in "qkv"}
-    sources = {key: taker.inputs[name] for key, (taker, name) in takers.items()}
-    alone = [
-        x
-        for key, x in sources.items()
-        if readers(x) == 1 and (takers[key][0] == result or readers(takers[key][0]) == 1)
-    ]
-    columns, changes = merged(g, alone, readers), dict[str, Any]()
-    for key, (taker, name) in takers.items():
-        if sources[key] in columns:
-            arguments = _reading(g, taker, name, columns[sources[key]])
-            if taker != result:
-                if Strided(*arguments["x_view"]).shape != taker.shape:
-                    return None
-                arguments = {key: rebuilt(g, taker, **arguments)}
-            changes |= arguments
-    return rebuilt(g, result, **changes) if changes else None

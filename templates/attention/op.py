@@ -95,7 +95,7 @@ def _probabilities(head: dict[str, Array], named: dict[str, Any]) -> Array:
     if "mask" in head:
         scores = np.where(head["mask"], scores, float(named["fill"]))
     if named["causal"]:
-        scores = np.where(np.tri(*scores.shape, named["causal_offset"], bool), scores, -np.inf)
+        scores = np.where(np.tri(named["T"], named["S"], named["causal_offset"], bool), scores, -np.inf)
     top = scores.max(axis=1, keepdims=True)
     powers = np.exp(scores - top)
     shares = powers / powers.sum(axis=1, keepdims=True)

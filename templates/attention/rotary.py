@@ -12,7 +12,7 @@ from kreg.core.sample import Picker, Sample
 from kreg.graph.builder import Builder, Value
 
 from ..fusion.strided import Strided
-from ..fusion.tracing import Operand, origins
+from ..fusion.tracing import Reading, origins
 
 
 def shape(x: Tensor, cosines: Tensor, sines: Tensor, x_view: Any) -> dict[str, Any]:
@@ -53,21 +53,21 @@ def samples(pick: Picker) -> Sample:
     return Sample({"x": x, "cosines": table, "sines": table}, attrs)
 
 
-def _paired(g: Builder, first: Value, second: Value, interleaved: bool) -> Operand | None:
+def _paired(g: Builder, first: Value, second: Value, interleaved: bool) -> Reading | None:
     """The rows whose halves, or even and odd elements, these are."""
     if first.rank < 2:
         return None
     half, step = first.shape[-1], 2 if interleaved else 1
-    others = {(one.source, one.view) for one in origins(g, Operand.whole(second))}
-    for one in list(origins(g, Operand.whole(first)))[::-1]:
+    others = {(one.source, one.view) for one in origins(g, Reading.whole(second))}
+    for one in list(origins(g, Reading.whole(first)))[::-1]:
         view = one.view
         beside = replace(view, start=view.start + (1 if interleaved else half))
         if view.shape == first.shape and view.strides[-1] == step and (one.source, beside) in others:
-            return Operand(one.source, Strided(view.start, (*view.shape[:-1], 2 * half), (*view.strides[:-1], 1)))
+            return Reading(one.source, Strided(view.start, (*view.shape[:-1], 2 * half), (*view.strides[:-1], 1)))
     return None
 
 
-def _rotary(g: Builder, rows: Operand, cos: Value, sin: Value, interleaved: bool) -> Value | None:
+def _rotary(g: Builder, rows: Reading, cos: Value, sin: Value, interleaved: bool) -> Value | None:
     shape = rows.view.shape
     if any(np.broadcast_shapes(table.shape, shape) != shape for table in (cos, sin)):
         return None
@@ -80,12 +80,12 @@ def rotated_half(g: Builder, x: Value, cos: Value, sin: Value, joined: Value, pa
     if len(parts) != 2 or parts[0].op != "Neg" or joined.attrs["axis"] % joined.rank != joined.rank - 1:
         return None
     rows = _paired(g, parts[1], parts[0].inputs["x"], interleaved)
-    if not rows or not any(_same_elements(one, rows) for one in origins(g, Operand.whole(x))):
+    if not rows or not any(_same_elements(one, rows) for one in origins(g, Reading.whole(x))):
         return None
     return _rotary(g, rows, cos, sin, interleaved)
 
 
-def _same_elements(first: Operand, second: Operand) -> bool:
+def _same_elements(first: Reading, second: Reading) -> bool:
     def key(view: Strided) -> tuple:
         return view.start, view.shape, [stride for n, stride in zip(view.shape, view.strides, strict=True) if n > 1]
 

@@ -42,12 +42,10 @@ class Projection:
         """None unless the value is one, whose steps nothing else reads."""
         bias = None
         while value.op != "MatMul":
-            x, *others = (
-                sorted(value.inputs.values(), key=lambda x: x.const)
-                if _is_sum(value) or is_reshape(g, value)
-                else [None]
-            )
-            if x is None or readers(x) > 1 or x.size != value.size:
+            if not (_is_sum(value) or is_reshape(g, value)):
+                return None
+            x, *others = sorted(value.inputs.values(), key=lambda x: x.const)
+            if readers(x) > 1 or x.size != value.size:
                 return None
             if others:
                 if bias is not None or not others[0].const or others[0].shape[-1:] != (others[0].size,):

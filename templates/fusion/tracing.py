@@ -13,7 +13,7 @@ Readers = Callable[[Value], int]
 
 
 @dataclass(frozen=True)
-class Operand:
+class Reading:
     """`view` of `source`, times `factor`."""
 
     source: Value
@@ -21,8 +21,8 @@ class Operand:
     factor: float = 1.0
 
     @staticmethod
-    def whole(value: Value) -> "Operand":
-        return Operand(value, Strided.dense(value.shape))
+    def whole(value: Value) -> "Reading":
+        return Reading(value, Strided.dense(value.shape))
 
 
 def named_sizes(g: Builder, value: Value) -> dict[str, Any]:
@@ -63,47 +63,47 @@ def scaling(value: Value) -> tuple[Value, float] | None:
     return None
 
 
-def moved_from(g: Builder, value: Value) -> Operand | None:
+def moved_from(g: Builder, value: Value) -> Reading | None:
     """The view of its op's input that it is, if there is one."""
     if not (value.layer and value.size) or value.const or value.quant:
         return None
     inputs = value.inputs
     if is_reshape(g, value):
-        return Operand(next(iter(inputs.values())), Strided.dense(value.shape))
+        return Reading(next(iter(inputs.values())), Strided.dense(value.shape))
     if value.op == "GatherV2" and inputs["indices"].const and inputs["indices"].size == 1:
         x, index = inputs["x"], int(inputs["indices"].array.item())
         whole, axis = Strided.dense(x.shape), value.attrs["axis"] % x.rank
         shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         return (
-            Operand(x, Strided(index * whole.strides[axis], shape, whole.strides))
+            Reading(x, Strided(index * whole.strides[axis], shape, whole.strides))
             if 0 <= index < x.shape[axis]
             else None
         )
     if value.op == "LogicalAnd":
         x, other = sorted(inputs.values(), key=lambda side: side.const)
-        return Operand(x, Strided.dense(x.shape).broadcast(value.shape, x.name)) if number(other) else None
+        return Reading(x, Strided.dense(x.shape).broadcast(value.shape, x.name)) if number(other) else None
     target = next(key for key, name in value.layer.outputs.items() if name == value.name)
     match [move for move in named_sizes(g, value).get("moves", ()) if move.target == target]:
         case [move] if move.source in inputs and not move.edges and move.size == value.size:
             extents, reads, writes = zip(*((loop.extent, loop.read, loop.write) for loop in move.loops), strict=True)
             if Strided(move.write_start, extents, writes).is_dense and min(reads) >= 0:
-                return Operand(inputs[move.source], Strided(move.read_start, extents, reads))
+                return Reading(inputs[move.source], Strided(move.read_start, extents, reads))
     return None
 
 
-def origins(g: Builder, operand: Operand, scaled: bool = False) -> Iterator[Operand]:
+def origins(g: Builder, operand: Reading, scaled: bool = False) -> Iterator[Reading]:
     """The operand, then the same elements in each earlier tensor that has them. `scaled` also passes factors."""
     while True:
         yield operand
         if scaled and (multiple := scaling(operand.source)):
-            operand = Operand(multiple[0], operand.view, operand.factor * multiple[1])
+            operand = Reading(multiple[0], operand.view, operand.factor * multiple[1])
         elif (earlier := moved_from(g, operand.source)) and (view := operand.view.through(earlier.view)):
-            operand = Operand(earlier.source, view, operand.factor)
+            operand = Reading(earlier.source, view, operand.factor)
         else:
             return
 
 
-def earliest(g: Builder, operand: Operand, scaled: bool = False) -> Operand:
+def earliest(g: Builder, operand: Reading, scaled: bool = False) -> Reading:
     """The earliest of its origins, among those whose rows can be read in the widest vectors."""
     return max(list(origins(g, operand, scaled))[::-1], key=lambda one: (one.view.step == 1, min(one.view.run, 8)))
 

@@ -106,7 +106,7 @@ class Engine:
     def drop(self, owner: object) -> None:
         """Frees the calls whose keys begin with `owner`."""
         with self._cache_lock:
-            for key in [key for key in self.calls if isinstance(key, tuple) and key[0] is owner]:
+            for key in [key for key in list(self.calls) if isinstance(key, tuple) and key[0] is owner]:
                 self.calls.pop(key, None)
 
     def build(

@@ -60,9 +60,9 @@ def as_captured(graph: Graph[Layer], source: PackContents) -> ModelSubject:
 
 def open_for_export(registry: Registry, request: Request) -> ModelSubject:
     """An export is one schedule. Small inputs that the user gives may be compiled in, to make it so."""
-    subject = open_subject(registry, request, recorded=True)
+    subject = _open(registry, request, recorded=True)
     if subject.ties and request.inputs and not is_pack(request.model):
-        subject = open_subject(registry, request, recorded=True, fixing=True)
+        subject = _open(registry, request, recorded=True, fixing=True)
     if subject.ties:
         raise Unsupported(f"{request.model}: cannot be exported as one fixed schedule, as {subject.ties[0]}")
     if request.batch and request.batch != batch_size(subject.graph):
@@ -72,13 +72,17 @@ def open_for_export(registry: Registry, request: Request) -> ModelSubject:
     return subject
 
 
-def open_subject(registry: Registry, request: Request, recorded: bool, fixing: bool = False) -> ModelSubject:
+def open_subject(registry: Registry, request: Request, recorded: bool) -> ModelSubject:
     """With `recorded`, the framework runs too. `request.batch` sizes only the inputs that are made up."""
+    return _open(registry, replace(request, batch=None) if _array_files(request) else request, recorded)
+
+
+def _open(registry: Registry, request: Request, recorded: bool, fixing: bool = False) -> ModelSubject:
     if is_pack(request.model):
         return _of_pack(registry, open_logged(replace(request, inputs=(), batch=None), registry), request)
     model = import_model(request, registry)
     opened = all(slot.shape is None or slot.shape[:1] in ((), (None,)) for slot in model.required.values())
-    request = request if opened and not _array_files(request) else replace(request, batch=None)
+    request = request if opened else replace(request, batch=None)
     if request.gradients or is_recorded_only(model):
         return _of_pack(registry, open_logged(request, registry), replace(request, inputs=()))
     guesses = model.required.keys() - given(list(model.slots.values()), request.inputs).keys()

@@ -29,7 +29,8 @@ def too_small(registry: Registry, kernel: Kernel, device: Device, precision: str
     """For a kernel without a case: the rule that this device fails, if an ample one would have a case."""
     limits = {name: max(value, getattr(device, name)) for name, value in _AMPLE.items()}
     features: dict[str, Any] = {field.name: True for field in fields(device) if getattr(device, field.name) is False}
-    for ample in (replace(device, **limits), replace(device, **limits, **features | {"embedded": False})):
+    features["embedded"] = False
+    for ample in (replace(device, **limits), replace(device, **limits, **features)):
         with contextlib.suppress(KregError):
             for point in Explorer(registry, kernel, ample, precision, random.Random(0)).explore(1):
                 scope = {**registry.scope(point.problem, device), **point.config}

@@ -153,7 +153,13 @@ class _CheckedRun:
 
     def _check_memory(self) -> None:
         for name, buffer in self.buffers.items():
-            if (stray := buffer.stray_writes()).size:
+            if (stray := buffer.stray_writes()).size and buffer.spec.image:
+                (width, height), (column, row) = buffer.spec.image, stray[0]
+                raise Fault(
+                    f"out-of-bounds write outside the image {name}, which has {width} x {height} pixels: "
+                    f"{len(stray)} changed around it, the first at ({column}, {row}); OpenCL leaves that undefined"
+                )
+            if stray.size:
                 side = "before the start" if stray[0] < 0 else "past the end"
                 raise Fault(
                     f"out-of-bounds write {side} of {name}, which has {buffer.spec.size} elements: "

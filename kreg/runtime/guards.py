@@ -10,6 +10,7 @@ from kreg.core.errors import KregError, UnusablePlan
 from kreg.core.expr import round_up
 from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
 from kreg.runtime.executable import Executable
+from kreg.runtime.fence import fenced_memory
 from kreg.runtime.session import Session, as_bytes
 
 GUARD_BYTES = 16384  # at least; also a multiple of every device's sub-buffer alignment
@@ -100,7 +101,7 @@ class GuardedBuffer:
 
 
 class PoisonedImage(GuardedBuffer):
-    """An image has no guard zones, since it cannot be a part of a larger one."""
+    """An image with no guard zones: in device memory it cannot be a part of a larger one."""
 
     def load(self, half_word: int, content: Array | None = None) -> None:
         self._word = half_word * 0x10001
@@ -111,6 +112,33 @@ class PoisonedImage(GuardedBuffer):
         self._seen = self.session.download(self.inner, "uint8", (self._end,))
 
 
+class GuardedImage(PoisonedImage):
+    """A CPU's image, in host memory that has poisoned rows above and below it, and a poisoned gap after each row."""
+
+    _GAP, _ROWS = 256, 4  # bytes; rows
+
+    def __init__(self, session: Session, spec: Buffer) -> None:
+        width, height = spec.image
+        self._row = spec.nbytes // height
+        pitch, rows = round_up(self._row + self._GAP, self._GAP), height + 2 * self._ROWS
+        memory = fenced_memory(round_up(rows * pitch, 1 << 16))
+        memory = np.empty(rows * pitch, np.uint8) if memory is None else memory[: rows * pitch]
+        self._rows, self._pixel = memory.view(np.uint32).reshape(rows, -1), self._row // width
+        super().__init__(session, spec, session.image_in(self._rows[self._ROWS : -self._ROWS], spec), 0)
+
+    def load(self, half_word: int, content: Array | None = None) -> None:
+        self.session.finish()
+        self._rows[:] = half_word * 0x10001
+        super().load(half_word, content)
+
+    def stray_writes(self) -> Array:
+        """The column and row of each pixel outside the image that no longer holds the poison."""
+        changed = self._rows != self._word
+        changed[self._ROWS : -self._ROWS, : self._row // 4] = False
+        rows, columns = np.nonzero(changed.reshape(len(changed), -1, self._pixel // 4).any(axis=2))
+        return np.stack([columns, rows - self._ROWS], axis=1)
+
+
 def _equal(a: Array, b: Array) -> bool:
     whole = a.size // 8 * 8
     return np.array_equal(a[:whole].view(np.uint64), b[:whole].view(np.uint64)) and bytes(a[whole:]) == bytes(b[whole:])
@@ -118,6 +146,8 @@ def _equal(a: Array, b: Array) -> bool:
 
 class Guards:
     """Guards the buffers of one plan at a time. Their memory is used again for the next plan."""
+
+    _in_this_process = True
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -139,11 +169,16 @@ class Guards:
         # PoCL makes no image over a sub-buffer, so a buffer under a 1-D image has a guard at its end only.
         viewed = {launch.args[at] for launch in plan.launches for at in launch.as_images}
         return {
-            spec.name: self._wrap(spec, self.session.allocate_for(spec), 0)
+            spec.name: self._image(spec)
             if spec.image
             else self._guarded(spec, keys[spec.name], 0 if spec.name in viewed else self._guard)
             for spec in plan.buffers
         }
+
+    def _image(self, spec: Buffer) -> GuardedBuffer:
+        if self._on_host and self._in_this_process:
+            return GuardedImage(self.session, spec)
+        return self._wrap(spec, self.session.allocate_for(spec), 0)
 
     def _guarded(self, spec: Buffer, key: tuple[int, int], front: int) -> GuardedBuffer:
         if key not in self._kept:

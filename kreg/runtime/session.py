@@ -193,10 +193,15 @@ class Session:
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
 
-    def _image(self, dtype: str, extent: tuple[int, ...], buffer: Any = None) -> Any:
+    def image_in(self, rows: Array, spec: Buffer) -> Any:
+        """A 2-D image in a matrix of host memory, whose rows may be longer than its own."""
+        where = {"pitches": rows.strides[:1], "hostbuf": rows}
+        return self._image(spec.dtype, spec.image, flags=cl.mem_flags.USE_HOST_PTR, **where)
+
+    def _image(self, dtype: str, extent: tuple[int, ...], buffer: Any = None, flags: int = 0, **where: Any) -> Any:
         pixel = cl.ImageFormat(cl.channel_order.RGBA, CHANNEL_TYPES[dtype])
         try:
-            return cl.create_image(self.context, cl.mem_flags.READ_WRITE, pixel, extent, buffer=buffer)
+            return cl.create_image(self.context, cl.mem_flags.READ_WRITE | flags, pixel, extent, buffer=buffer, **where)
         except cl.Error as error:
             raise refused_image(dtype, extent, error) from None
 

@@ -114,6 +114,15 @@ def test_a_problem_that_no_image_can_hold_is_refused(own, device):
     assert Selector(registry, small).choose(wide, "slices").config["STORAGE"] == "nc4hw4"
 
 
+def test_a_write_outside_an_image_is_found(own, verdict, device):
+    if "Intel" not in device.platform or device.kind != "cpu":
+        pytest.skip("other drivers drop such writes, or keep images where they cannot be guarded")
+    source = RELU_CL.replace("0.0f));", "0.0f)); if (at.x == 9) write_imagef(y, at + (int2)(1, 0), 0.0f);")
+    registry = own(RELU + SLICES, {"relu.cl": source})
+    message = verdict(registry, registry.problem("Relu", {"x": Tensor((2, 3, 5, 6))})).message
+    assert "outside the image y, which has 10 x 6 pixels: 6 changed around it, the first at (10, 0)" in message
+
+
 def test_a_file_with_images_gets_its_epilogue(own, verdict):
     registry = own(RELU + SLICES, {"relu.cl": RELU_CL})
     problem = with_bias_and_residual(registry, registry.problem("Relu", {"x": Tensor((2, 3, 5, 6))}))

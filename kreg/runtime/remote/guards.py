@@ -78,6 +78,7 @@ class _MirroredBuffer(GuardedBuffer):
 
 class AgentGuards(Guards):
     session: AgentSession
+    _in_this_process = False
 
     def __init__(self, session: AgentSession) -> None:
         super().__init__(session)

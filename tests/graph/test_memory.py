@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kreg.compile import memory
 from kreg.compile.memory import Life, assign, assign_whole, largest_live_set
 from kreg.compile.planner import Options, plan_graph
-from kreg.graph import memory
 from kreg.graph.builder import Builder
 from kreg.importers.packs import read_pack
 from kreg.runtime.pipeline import Pipeline

@@ -1,10 +1,11 @@
-// Squeeze-and-excitation for CPUs; fusion/excite.mako has the method. FILL: tasks for each core.
+// Squeeze-and-excitation for CPUs and the smallest GPUs; fusion/excite.mako has the method.
+// FILL: tasks for each core.
 // Large images are cut into bands, and small ones into slabs, so that tasks do not all read the same weights.
 <%! from math import gcd %>
 <%namespace name="excite" file="excite.mako"/>
 <%
 width, deep, tasks = gcd(16, C), gcd(16, R), cdiv(FILL * device.compute_units, N)
-slab = min(C if pixels > 4 * R else round_up(cdiv(C, tasks), 16), 4096)
+slab = min(C if pixels > 4 * R else round_up(cdiv(C, tasks), 16), 64 if device.kind == "gpu" else 4096)
 vec, slabs = vector("float", width), cdiv(C, slab)
 bands = min(cdiv(tasks, slabs), pixels) if pixels > 4 * R else 1
 partial = plan.scratch("partial", N * bands * slabs * R)

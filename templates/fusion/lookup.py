@@ -33,5 +33,6 @@ def samples(pick: Picker) -> Sample:
 
 
 def rewrite(g: Builder, result: Value, x: Value, indices: Value, extent: Value) -> Value | None:
+    """Constant indices were wrapped as the graph was built, and Attention can read through such a GatherV2."""
     fits = x.dtype in FLOATS and x.size and result.attrs["axis"] % x.rank == 0 and number(extent) == x.shape[0]
-    return g.Lookup(x, indices) if fits else None
+    return g.Lookup(x, indices) if fits and not indices.const else None

@@ -120,6 +120,13 @@ def test_masks_and_biases_keep_their_meaning(chain, spelling, queries):
     assert last.attrs["causal"] == (spelling == "past keys")
 
 
+def test_attention_reads_through_gathers_with_onnx_s_wrapped_indices(chain):
+    g, parts = chain.g, chain.g.Transpose(chain.input(5, 3, 2, 8), (1, 2, 0, 3))
+    indices = [g.constant(np.int32(index)) for index in (0, 1, -1)]
+    q, k, v = (g.GatherV2(parts, g.SelectV2(g.Less(i, 0), g.AddV2(i, 3), i), 0) for i in indices)
+    assert ops(chain.launched(g.BatchMatMulV2(g.Softmax(g.BatchMatMulV2(q, k, adj_y=True)), v))) == ["Attention"]
+
+
 def test_a_row_that_sees_nothing_gives_zeros_behind_a_guard(chain):
     g, bias = chain.g, np.where(np.tri(5, 7, -1), 0, -np.inf).astype(np.float32)
     (problem,) = chain.launched(attend(chain, lambda s: g.AddV2(s, bias), lambda p: g.SelectV2(g.IsNan(p), 0.0, p)))

@@ -1,6 +1,7 @@
 """Decides which tests each kernel gets, and runs them."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -162,4 +163,16 @@ def ruled_out(kernel: Kernel, device: Device, precision: str) -> str | None:
     # A rule must name a fact, since an attribute such as `min` may share a function's name.
     general = (rule for rule in parts if rule.names & facts.keys() and rule.names <= {*facts, *FUNCTIONS})
     unmet = (rule for rule in general if not rule(facts))
-    return next((f"it needs {rule}" for rule in unmet), None)
+    return next((f"it needs {rule}" for rule in unmet), None) or _without_configuration(kernel, device)
+
+
+def _without_configuration(kernel: Kernel, device: Device) -> str | None:
+    """Spares a long search for cases where no value of a built-in kernel's tunables fits the device."""
+    known = {*kernel.tunables, "device", *FUNCTIONS}
+    for rule in kernel.require if is_built_in(kernel) else ():
+        if "device" in rule.names and rule.names <= known:
+            named = {name: values for name, values in kernel.tunables.items() if name in rule.names}
+            configs = (dict(zip(named, values, strict=True)) for values in itertools.product(*named.values()))
+            if not any(rule(config | {"device": device}) for config in configs):
+                return f"it does not fit this device: it needs {rule}"
+    return None

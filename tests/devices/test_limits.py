@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from kreg.cases.edge import Edges
+from kreg.check.suite import ruled_out
 from kreg.core.errors import DoesNotFit, KregError
 from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
 from kreg.runtime import devices
@@ -103,6 +104,12 @@ def test_the_command_line_fails_a_kernel_that_breaks_the_target(kreg_cli, tmp_pa
     )
     request = ("Relu", "--kernel", "wide", "--quick", "--no-fuse", "--target", "powervr_ge8320")
     assert "64-bit integers (long)" in kreg_cli("test", *request, status=1).out
+
+
+def test_a_kernel_with_no_configuration_for_a_device_is_skipped_at_once(registry):
+    tiled = registry.kernel("Conv2D", "tiled")
+    assert "does not fit this device" in ruled_out(tiled, read_target("raspberry_pi3_vc4cl"), "fp32")
+    assert ruled_out(tiled, read_target("mali_g71"), "fp32") is None
 
 
 def test_a_slow_gpu_gets_smaller_cases(device, registry, monkeypatch):

@@ -1,6 +1,9 @@
 """ONNX's matrix products."""
 
+import math
 from collections import Counter
+
+import numpy as np
 
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import Unsupported
@@ -55,3 +58,17 @@ def einsum(g: Builder, *inputs: Value, equation: str) -> Value:
         operands[:2] = [g.Einsum(operands[:2], equation=f"{terms[0]},{terms[1]}->{kept}")]
         terms[:2] = [kept]
     return g.Einsum(operands, equation=f"{','.join(terms)}->{result}")
+
+
+def determinant(g: Builder, x: Value) -> Value:
+    """By elimination, a column at a time. Taking out the pivot's row moves it past the rows above it."""
+    rows = x.astype("float32").reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
+    result = g.constant(np.ones(rows.shape[0]), "float32")
+    for size in range(x.shape[-1], 0, -1):
+        at = g.ArgMax(g.Abs(g.GatherV2(rows, 0, 2)), 1, output_type="int32").reshape((-1, 1))
+        chosen, others = g.GatherV2(rows, at, 1, batch_dims=1), g.constant(np.arange(size - 1), "int32")
+        pivot, after = g.GatherV2(chosen, [0], 2), np.arange(1, size)
+        result = result * pivot.reshape([-1]) * (g.FloorMod(at, 2) * -2 + 1).astype("float32").reshape([-1])
+        rest = g.GatherV2(rows, g.GreaterEqual(others, at).astype("int32") + others, 1, batch_dims=1)
+        rows = g.GatherV2(rest, after, 2) - g.DivNoNan(g.GatherV2(rest, [0], 2), pivot) * g.GatherV2(chosen, after, 2)
+    return result.reshape(x.shape[:-2]).astype(x.dtype)

@@ -36,4 +36,6 @@ def too_small(registry: Registry, kernel: Kernel, device: Device, precision: str
                 scope = {**registry.scope(point.problem, device), **point.config}
                 if unmet := next((rule for rule in (*kernel.when, *kernel.require) if not rule(scope)), None):
                     return f"it does not fit this device: it needs {unmet}"
+                if cause := registry.refusal(kernel, point.problem, device):
+                    return cause
     return None

@@ -195,13 +195,16 @@ class Session:
 
     def image_in(self, rows: Array, spec: Buffer) -> Any:
         """A 2-D image in a matrix of host memory, whose rows may be longer than its own."""
-        where = {"pitches": rows.strides[:1], "hostbuf": rows}
-        return self._image(spec.dtype, spec.image, flags=cl.mem_flags.USE_HOST_PTR, **where)
+        flags = cl.mem_flags.USE_HOST_PTR
+        return self._create_image(spec.dtype, spec.image, flags, pitches=rows.strides[:1], hostbuf=rows)
 
-    def _image(self, dtype: str, extent: tuple[int, ...], buffer: Any = None, flags: int = 0, **where: Any) -> Any:
+    def _image(self, dtype: str, extent: tuple[int, ...], buffer: Any = None) -> Any:
+        return self._create_image(dtype, extent, 0, buffer=buffer)
+
+    def _create_image(self, dtype: str, extent: tuple[int, ...], flags: int, **where: Any) -> Any:
         pixel = cl.ImageFormat(cl.channel_order.RGBA, CHANNEL_TYPES[dtype])
         try:
-            return cl.create_image(self.context, cl.mem_flags.READ_WRITE | flags, pixel, extent, buffer=buffer, **where)
+            return cl.create_image(self.context, cl.mem_flags.READ_WRITE | flags, pixel, extent, **where)
         except cl.Error as error:
             raise refused_image(dtype, extent, error) from None
 

@@ -189,6 +189,7 @@ class Explorer:
         kernel, assumed = self.kernel, self.op.assumed.items()
         met = [problem.attrs[attr] == usual or kernel.handles(self.op, attr) for attr, usual in assumed]
         met += [not kernel.contraction_misfit(problem)] if kernel.table.contraction else []
+        met += [False] if not self.device.int64 and any(t.dtype == "int64" for t in problem.tensors.values()) else []
         met += [scope["dtype"] in self.kernel.dtypes, *self._evaluate(self._when, scope)]
         if all(met):
             rules = [*self.kernel.require, *(self._sensible if search else ())]

@@ -117,7 +117,8 @@ class Builder:
             raise AttributeError(op)
         return partial(self.call, op)
 
-    def call(self, op_name: str, /, *args: Any, output_quant: Quant | None = None, **keywords: Any) -> Any:
+    def call(self, op_name: str, /, *args: Any, **keywords: Any) -> Any:
+        output_quant: Quant | None = keywords.pop("output_quant", None)
         given = [item for v in (*args, *keywords.values()) for item in (v if isinstance(v, list | tuple) else [v])]
         op = self.registry.op(op_name, bool(output_quant) or any(isinstance(x, Value) and x.quant for x in given))
         inputs, attrs = split_arguments(op, args, keywords)
@@ -241,7 +242,7 @@ class Builder:
             arrays = {key: self.graph.constants.get(name, bound) for key, name in layer.inputs.items()}
             ends.append(stored(evaluate(self.registry, layer.problem, arrays)[key], tensor))
         self._bounds[layer.output] = ends
-        return {key: ends[0]} if np.array_equal(*ends) else {}
+        return {key: ends[0]} if np.array_equal(ends[0], ends[1]) else {}
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph[Layer]:
         self.graph.outputs = {name: self.dense(value).name for name, value in outputs.items()}

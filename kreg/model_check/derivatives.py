@@ -31,7 +31,7 @@ _TOLERANCE = 1e-4  # of the size of the derivative's terms
 
 def gradient_tests(registry: Registry, names: Sequence[str], keyword: str | None, seed: int = 0) -> list[Test]:
     """They carry their verdicts, so only those that -k keeps are worked out."""
-    matches = keyword_matcher(keyword)
+    matches = keyword_matcher(keyword or "")
     ops = [registry.ops[name] for name in names if name in registry.ops and matches(f"grad.{name}")]
     verdicts = {op.name: gradient_verdict(registry, op, seed) for op in ops}
     return [Test(f"grad.{name}", None, None, verdict=verdict) for name, verdict in verdicts.items() if verdict]

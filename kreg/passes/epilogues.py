@@ -26,7 +26,7 @@ def with_epilogues(registry: Registry, graph: Graph, heads: Mapping[str, str]) -
     for index, layer in enumerate(graph.layers):
         is_expr = registry.op_of(layer.problem).table.expr
         rule = heads.get(layer.problem.op) or (heads.get(EVERY_EXPR_OP) if is_expr else None)
-        if rule and layers[index] is layer and _takes_epilogue(registry, layer):
+        if rule and layers[index] == layer and _takes_epilogue(registry, layer):
             group = _Group(registry, layer)
             members = group.grow(graph.layers, layers, readers, uses)
             if members:

@@ -43,7 +43,7 @@ def recurrent(
         return x and g.Unpack(x, num=x.shape[axis], axis=axis)
 
     def results(*varied: Value) -> list[Value]:
-        given = names | dict(zip(wanted, varied, strict=True))
+        given: dict[str, Any] = names | dict(zip(wanted, varied, strict=True))
         layer = given | {"r": slices(given["r"]), "bias": slices(given["bias"])}
         layer["peepholes"] = given["peepholes"] and [slices(side) for side in slices(given["peepholes"])]
         hidden, cells, ys = slices(given["h"]), slices(given["c"] or given["h"]), []

@@ -52,13 +52,18 @@ def average_pool(
 ) -> Value:
     ((x,), grid), channels = _split(g, inputs, 1), -1 if channels_last else 1
     walk: dict[str, Any] = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
-    counting = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+    counting: dict[str, Any] = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
     y: Any = windows.pool(g, x.moveaxis(channels, 1), kind="average", **walk | counting)
     return quantize(g, y.moveaxis(1, channels), *grid)
 
 
+def _padded(inputs: tuple[Any, ...], count: int) -> tuple[Any, ...]:
+    """With None for the optional ones at the end."""
+    return (*inputs, None, None, None)[:count]
+
+
 def gemm(g: Builder, *inputs: Any, alpha: float = 1, transA: int = 0, transB: int = 0) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = [*inputs, None, None, None][:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = _padded(inputs, 9)
     a, b = (x.transpose((1, 0)) if flip else x for x, flip in ((a, transA), (b, transB)))
     by_column = bias if bias and bias.shape == b.shape[1:] else None
     sums = integer_product(g, "IntegerMatMul", a, b, a_zero, b_zero, by_column)
@@ -67,7 +72,7 @@ def gemm(g: Builder, *inputs: Any, alpha: float = 1, transA: int = 0, transB: in
 
 
 def matmul_to_float(g: Builder, *inputs: Any) -> Value:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = [*inputs, None, None, None][:7]
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = _padded(inputs, 7)
     y = matmul_integer(g, a, b, a_zero, b_zero).astype(a_scale.dtype) * (a_scale * b_scale)
     return y + bias if bias else y
 

@@ -57,7 +57,8 @@ def recur(
     zeros = g.constant(np.zeros((count, batch, units)), x.dtype)
     bias = bias or g.constant(np.zeros((count, 2 * width)), x.dtype)
     inner = _columns(g, bias, width, 2 * width)
-    inputs, attrs = [r.moveaxis(1, 2), h or zeros], {"direction": direction, "activations": functions[:each]}
+    inputs = [r.moveaxis(1, 2), h or zeros]
+    attrs: dict[str, Any] = {"direction": direction, "activations": functions[:each]}
     if op == "GRU":  # the candidate's recurrent bias stays with its product, which the reset gate may scale
         inputs.append(_columns(g, inner, 2 * units, width))
         inner, attrs["reset_after"] = inner * (np.arange(width) < 2 * units), bool(linear_before_reset)

@@ -53,5 +53,5 @@ def repeated(x: Array, w: Sequence[Array], b: Sequence[Array]) -> Array:
 
 def repeated_samples(pick: Picker) -> Sample:
     widths = [pick.size(f"width{layer}", most=66) for layer in range(pick.choice("layers", [2, 3, 1]) + 1)]
-    layers = {"w": list(pairwise(widths)), "b": [(width,) for width in widths[1:]]}
+    layers: dict[str, Any] = {"w": list(pairwise(widths)), "b": [(width,) for width in widths[1:]]}
     return Sample({"x": (pick.size("rows", most=18), widths[0])} | layers)

@@ -60,7 +60,7 @@ def magnitude(x: Array, sizes: Array, **op: Any) -> dict[str, Array]:
 
 def samples(pick: Picker) -> Sample:
     anchors = pick.choice("anchors", [[10, 13], [10, 13, 16, 30, 33, 23]])
-    attrs = {
+    attrs: dict[str, Any] = {
         "anchors": anchors,
         "class_num": pick.size("classes", most=34),
         "conf_thresh": pick.choice("conf_thresh", [0.01, 0.37]),

@@ -47,5 +47,9 @@ def samples(pick: Picker) -> Sample:
     count = 1 if reduction == "mul" else pick.size("count", most=70)
     indices = Tensor(pick.choice("indices", [(count,), (count, 1)]), pick.choice("index_type", ["int32", "int64"]))
     row = pick.choice("row", [(pick.size("inner", most=66),), (), (2, 8)])
-    inputs = {"x": (pick.size("rows", most=34), *row), "indices": indices, "updates": (*indices.shape, *row)}
+    inputs: dict[str, Any] = {
+        "x": (pick.size("rows", most=34), *row),
+        "indices": indices,
+        "updates": (*indices.shape, *row),
+    }
     return Sample(inputs, {"reduction": reduction})

@@ -65,7 +65,8 @@ def max_pool(x: Array, walks: Sequence[Window]) -> Array:
 
 def average_pool(x: Array, walks: Sequence[Window]) -> Array:
     """The padding does not count."""
-    return sum(met for _, met in _taps(x, walks)) / sum(met for _, met in _taps(np.ones_like(x), walks))
+    total, count = (sum(met for _, met in _taps(each, walks)) for each in (x, np.ones_like(x)))
+    return np.divide(total, count)
 
 
 def _pick_walk(pick: Picker, dilation: Shape, channels: int) -> tuple[Shape, Shape, dict[str, Any]]:

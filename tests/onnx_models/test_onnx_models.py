@@ -152,10 +152,12 @@ def test_wrong_inputs_are_named(network, registry, inputs, cause):
 
 
 def test_an_op_without_a_mapping_is_uncovered(tmp_path, kreg_cli):
-    onnx.save(parse("g (float[3, 2, 2] x) => (float[3] y) { d = Det (x) y = Relu (d) }"), tmp_path / "m.onnx")
+    body = "d = MaxRoiPool <pooled_shape = [1, 1]> (x, regions) y = Relu (d)"
+    text = f"g (float[1, 3, 2, 2] x) => (float[1, 3, 1, 1] y) {{ {body} }}"
+    onnx.save(parse(text, regions=np.float32([[0, 0, 0, 1, 1]])), tmp_path / "m.onnx")
     report = kreg_cli("test", "Relu", "--model", "m.onnx", "-k", "captured", "--json").json
-    assert [row["op"] for row in report["uncovered"]] == ["Det"]
-    assert "[onnx.Det]" in kreg_cli("run", "m.onnx", status=2).err
+    assert [row["op"] for row in report["uncovered"]] == ["MaxRoiPool"]
+    assert "[onnx.MaxRoiPool]" in kreg_cli("run", "m.onnx", status=2).err
 
 
 def test_a_damaged_file_is_named(saved, registry):

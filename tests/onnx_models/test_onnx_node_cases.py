@@ -10,6 +10,7 @@ from kreg import KregError, Unsupported
 onnx = pytest.importorskip("onnx")
 SHARDS = 4
 FUNCTION_SAMPLE = 24
+NOISY = "test_dft_inverse"  # these are held to the exact result, and are not counted as passes
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def fault(case, registry):
 
     prepared = kreg.onnx.prepare(case.model, registry=registry)
     for inputs, outputs in case.data_sets:
-        if case.name.startswith("test_dft_inverse"):  # they store float32's noise, 2e-7, where the result is 0
+        if case.name.startswith(NOISY):  # they store float32's noise, 2e-7, where the result is 0
             exact = np.fft.ifft(inputs[0].astype(float) @ [1, 1j], axis=1)
             outputs = [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
         for got, want in zip(prepared.run(list(inputs)), map(as_array, outputs), strict=True):
@@ -58,9 +59,10 @@ def count_passes(cases, registry):
         except KregError as error:
             faults[case.name] = str(error)
     wrong = {name: text for name, text in faults.items() if text}
-    print(f"{len(faults) - len(wrong)} pass, {len(wrong)} wrong, {len(cases) - len(faults)} refused")
+    passes = [name for name in faults if name not in wrong and not name.startswith(NOISY)]
+    print(f"{len(passes)} of {len(cases)} pass, {len(wrong)} wrong, {len(cases) - len(faults)} refused")
     assert not wrong
-    return len(faults)
+    return len(passes)
 
 
 def is_composite(case, registry):

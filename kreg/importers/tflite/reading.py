@@ -164,7 +164,7 @@ class _Subgraph:
         bias = rewrite.bias_of(operator, reader.biases.get(kind))
         activation = options.get("fused_activation_function", "NONE")
         splits = kind in reader.biases and rewrite.is_float(model, operator) and not variables
-        steps = [(_BIAS, (self.name(bias),))] * (splits and bias is not None) if bias is not None else []
+        steps: list[tuple[str, tuple[str, ...]]] = [(_BIAS, (self.name(bias),))] if splits and bias is not None else []
         steps += [(activation, ())] * (splits and activation != "NONE")
         if not steps:
             written = (*outputs, *map(self.name, variables))  # a hook gives a variable's next value after its results

@@ -196,7 +196,9 @@ def test_an_op_on_images(kreg_cli, tmp_path, device):
     assert "PASS" in selftest(build(tmp_path / "out"))
 
 
-def test_an_interruption_waits_until_the_files_are_whole():
+def test_an_interruption_waits_until_the_files_are_whole(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     steps = []
     with pytest.raises(KeyboardInterrupt), _interruptions_deferred():
         signal.raise_signal(signal.SIGINT)

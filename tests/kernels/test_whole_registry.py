@@ -8,11 +8,11 @@ from kreg.runtime.devices import is_pocl
 
 
 def passing(kreg_cli, registry, device, ops, *flags):
-    """Tests the ops, and holds every kernel of theirs that suits any device to a pass."""
+    """Tests the ops, and holds every kernel of theirs that suits any device in fp32 to a pass."""
     report = kreg_cli("test", *flags, "--json", "--device", device.platform).json
     assert report["uncovered"] == []
     passed = {(row["op"], row["kernel"]) for row in report["results"] if row["status"] == "pass"}
-    kernels = [kernel for op in ops for kernel in registry.kernels(op)]
+    kernels = [kernel for op in ops for kernel in registry.kernels(op) if "float" in kernel.table.arithmetic]
     assert {(kernel.op, kernel.name) for kernel in kernels if "device." not in str(kernel.table.when)} <= passed
     return report["results"]
 
@@ -26,6 +26,17 @@ def test_every_kernel_passes(kreg_cli, registry, cpu_devices):
     # PoCL takes a second a build, so it gets fewer cases of each kernel.
     rows = passing(kreg_cli, registry, cpu_devices[0], registry.names, "--all", *["--quick"] * is_pocl(cpu_devices[0]))
     assert {row["origin"] for row in rows} >= {"captured", "derived", "edge"}
+
+
+def test_the_kernels_that_compute_only_in_half_pass(kreg_cli, registry, cpu_devices):
+    if not cpu_devices[0].half:
+        pytest.skip("the runtime has no half arithmetic")
+    kernels = [k for op in registry.names for k in registry.kernels(op) if "float" not in k.table.arithmetic]
+    for kernel in kernels:
+        flags = ("--kernel", kernel.name, "--precision", "half", "--quick", "-k", "edge", "--json")
+        rows = kreg_cli("test", kernel.op, *flags, "--device", cpu_devices[0].platform).json["results"]
+        assert "pass" in {row["status"] for row in rows}
+    assert kernels
 
 
 def test_every_template_passes_on_pocl(kreg_cli, registry, pocl):

@@ -262,8 +262,12 @@ class Selector:
     def _ranked(self, problem: Problem, legal: Sequence[Kernel], preferred: Sequence[Kernel]) -> Iterator[Option]:
         scope = self.registry.scope(problem, self.device)
         by_name = {kernel.name: kernel for kernel in legal}
-        for winner in nearest(problem, self.winners(problem.op)):
+        winners = nearest(problem, self.winners(problem.op))
+        decided = {winner.problem for winner in winners if winner.best and winner.kernel in by_name}
+        for winner in winners:
             found, exact = by_name.get(winner.kernel), winner.problem == problem
+            if not (exact or winner.best) and winner.problem in decided:
+                continue  # it lost to a kernel that applies here too, and that one's defaults are the better guess
             if found and (exact or winner.problem.precision == problem.precision):
                 space = found.space(scope) if exact else found.search_space(scope)
                 if not (space.allows(winner.config) and self.is_current(winner)):

@@ -1,12 +1,14 @@
 """The winners that ship with kreg."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from kreg.core.device import Device
-from kreg.core.problem import Problem
+from kreg.core.problem import Problem, Tensor
 from kreg.tune.defaults import FOLDER, shipped_tiers
+from kreg.tune.selection import Selector
 
 
 def described(name, kind, arch):
@@ -33,3 +35,19 @@ def test_a_processor_of_the_same_name_and_another_generation_is_not_the_same_dev
     assert own
     assert by_name == []
     assert by_arch
+
+
+def test_a_kernel_that_lost_is_not_borrowed_in_place_of_the_one_that_beat_it(registry, device, monkeypatch):
+    def product(rows):
+        return registry.problem("MatMul", {"a": Tensor((rows, 64)), "b": Tensor((64, 64), const=True)})
+
+    def winner(kernel, config, best):
+        return SimpleNamespace(problem=product(1), kernel=kernel, config=config, best=best, us=1.0, plan="")
+
+    selector, plain = Selector(registry, device), registry.kernel("MatMul", "plain")
+    first = plain.search_space(registry.scope(product(128), device)).first()
+    monkeypatch.setattr(
+        selector, "winners", lambda op: [winner("blocked", {"MR": 0}, True), winner("plain", first, False)]
+    )
+    monkeypatch.setattr(selector, "is_current", lambda winner: True)
+    assert selector.choose(product(128)).kernel.name != "plain"

@@ -90,7 +90,7 @@ def open_models(
 def import_model(request: Request, registry: Registry) -> ImportedModel:
     """Only TensorFlow's formats need a framework's process to be read. What had to be assumed is logged."""
     source = identify(request.model)
-    _require_tensorflow_for_flags(source, request)
+    _require_tensorflow_for_model_fn(source, request)
     if source.is_tensorflow:
         code = [python_in(folder) for folder in _IMPORTING_CODE]
         cache, key = BlobCache("captures"), digest("graph", code, _key(source, request, Registry()))
@@ -128,8 +128,8 @@ def _naming(path: Path) -> Iterator[None]:
         raise error.within(str(path)) from None
 
 
-def _require_tensorflow_for_flags(source: ModelFiles, request: Request) -> None:
-    if source.kind in _MAPPED and request.model_fn:
+def _require_tensorflow_for_model_fn(source: ModelFiles, request: Request) -> None:
+    if request.model_fn and not source.is_tensorflow:
         raise KregError(f"{request.model}: --model-fn needs a TensorFlow or Keras model")
 
 
@@ -143,7 +143,7 @@ def open_request(request: Request, registry: Registry | None = None) -> Pack:
 def open_tensors(path: Path, names: Sequence[str], inputs: Sequence[str] = ()) -> Arrays:
     """Any tensors of a model by name, from one run; they need not feed its outputs, or depend on its inputs."""
     request = Request(path, tuple(inputs))
-    if is_pack(path) or (source := identify(path)).kind in _MAPPED:
+    if is_pack(path) or not (source := identify(path)).is_tensorflow:
         pack = open_request(request)
     else:
         request = replace(request, outputs=tuple(sorted(set(names))))
@@ -176,13 +176,13 @@ def _cached(key: str, write: Callable[[Path], None]) -> Pack:
 def capture(request: Request, path: Path, registry: Registry, compress: bool = False, to_keep: bool = False) -> None:
     """Runs the model and writes its pack. One `to_keep` also says whether it holds for other batch sizes."""
     source = identify(request.model)
-    _require_tensorflow_for_flags(source, request)
+    _require_tensorflow_for_model_fn(source, request)
     _log.info(f"capturing {request.model}")
     trim_at_exit()
     resizable = None
     if to_keep and not request.gradients:
         resizable = is_resizable(registry, import_model(request, registry), request)
-    if source.kind not in _MAPPED:
+    if source.is_tensorflow:
         tf.capture(source, request, path, compress, resizable)
         return
     with PackWriter(path, compress) as writer, _naming(request.model):

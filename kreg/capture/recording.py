@@ -12,6 +12,7 @@ from kreg.core.errors import KregError
 from kreg.graph.evaluator import stored, value_of
 from kreg.graph.graph import ImportedModel, Layer, is_view
 from kreg.graph.tracing import Traced, traced
+from kreg.importers.packs import node_inputs
 from kreg.registry import Registry
 from kreg.store.pack import FROZEN_DRAWS, FROZEN_SIZES, FROZEN_STATE, Node, PackWriter
 
@@ -30,12 +31,7 @@ def record(registry: Registry, model: ImportedModel, inputs: Arrays, values: Arr
     producers = {name: layer for layer in straight.layers for name in layer.outputs.values()}
     computed = {name for node in nodes for name in node.outputs}
     ports = {key: graph.inputs[key] for key in inputs if key in graph.inputs}
-    reads = [
-        name
-        for node in nodes
-        for value in node.inputs.values()
-        for name in ([value] if isinstance(value, str) else value)
-    ]
+    reads = [name for node in nodes for name in node_inputs(node)]
     given = set(arrays) | straight.constants.keys()
     for name in dict.fromkeys([*ports.values(), *reads, *sorted(computed), *graph.outputs.values()]):
         if (tensor := graph.tensors.get(name)) and tensor.dtype in DTYPES and name not in writer.graph.tensors:

@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from kreg.core.size import Size
+
 _ENCODER = msgspec.json.Encoder(order="deterministic")
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _ALWAYS = object()
@@ -38,13 +40,15 @@ def _without_defaults(value: Any) -> Any:
         return [item if type(item) in _ATOMS else _without_defaults(item) for item in value]
     if isinstance(value, dict):
         return {key: item if type(item) in _ATOMS else _without_defaults(item) for key, item in value.items()}
+    if isinstance(value, Size):
+        return f"{value.owner.serial}:{value}"  # never stored
     if not hasattr(value, "__dataclass_fields__"):
         return value
     struct, defaults = _struct_for(value.__class__)
     items = []
     for name, default in defaults:
         item = getattr(value, name)
-        if default is not _ALWAYS and item == default:
+        if default is not _ALWAYS and not isinstance(item, Size) and item == default:
             item = msgspec.UNSET
         items.append(item if type(item) in _ATOMS else _without_defaults(item))
     return struct(*items)

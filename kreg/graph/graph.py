@@ -137,6 +137,10 @@ class ImportedModel:
     refusal: Callable[[Registry, Operation], str]  # why an operation could not be bound at any size; or nothing
     state: tuple[str, ...] = ()  # the constants that are only first values: what a call leaves there, the next finds
     notes: list[str] = field(default_factory=list)  # what had to be assumed
+    # A decoder's key-value caches: each past input's key, to that of the present output which extends it. The last
+    # open axis of its slot is the length, and any other is the batch.
+    caches: dict[str, str] = field(default_factory=dict)
+    context: int = 0  # if the caches are kept on the device unasked, the tokens that they hold
 
     @property
     def required(self) -> dict[str, Slot]:

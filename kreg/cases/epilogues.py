@@ -36,6 +36,8 @@ def _first_exact(registry: Registry, inputs: int) -> Op:
 
 def with_probe_epilogue(registry: Registry, problem: Problem, form: str) -> Problem:
     """Raises Unsupported if the problem cannot take an epilogue."""
+    if registry.op_of(problem).table.updates:
+        raise Unsupported(f"{problem.op} writes only a part of its output, so it takes no epilogue")
     output = next(iter(problem.outputs.values()))
     operand = Tensor(output.shape if form == "whole" else output.shape[-1:], output.dtype)
     steps = [Step(_first_exact(registry, 2).name, ("$0", _OPERAND)), Step(_first_exact(registry, 1).name, ("$1",))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from kreg.cases.references import can_compute, hook_scope, name_outputs, reference, widen
 from kreg.check.sensitivity import Margin, half_margin, is_undescribed, measured_margins
-from kreg.check.workload import Expected, Noise, Tolerance, Workload
+from kreg.check.workload import Expected, Noise, Tolerance, Update, Workload
 from kreg.core.case import Array, Arrays, Case
 from kreg.core.dtypes import DTYPES
 from kreg.core.errors import KregError
@@ -84,7 +84,18 @@ def prepare(registry: Registry, case: Case, compared: bool = True) -> Workload:
     varying = tuple(name for name, t in problem.inputs.items() if DTYPES[t.dtype].is_float and not t.const)
     with np.errstate(all="ignore"):
         expected = _expect(registry, case, inputs) if compared else {}
-    return Workload(inputs, expected, varying, {name: tensor.shape for name, tensor in problem.outputs.items()})
+    shapes = {name: tensor.shape for name, tensor in problem.outputs.items()}
+    return Workload(inputs, expected, varying, shapes, _update(registry, problem))
+
+
+def _update(registry: Registry, problem: Problem) -> Update | None:
+    source = registry.op_of(problem).table.updates
+    if not source:
+        return None
+    ((name, output),) = problem.outputs.items()
+    kept = np.ones(output.shape, bool)
+    kept[registry.scope(problem)["changed"]] = False
+    return Update(source, name, kept)
 
 
 def _check_size(problem: Problem) -> None:

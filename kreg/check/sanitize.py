@@ -63,7 +63,7 @@ def _simulate(job: Job, timeout: float) -> Trial:
     executable = Executable(session, for_opencl_2(job.plan))
     _Worker.kept.append(executable)
     specs, used = {spec.name: spec for spec in job.plan.buffers}, 0.0
-    for name, array in workload.inputs.items():
+    for name, array in workload.by_buffer(workload.inputs).items():
         session.upload(executable.buffers[name], specs[name].pack(array))
     executable.run_within(timeout)
     for name, expected in workload.expected.items():

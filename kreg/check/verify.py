@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kreg.check.compare import SCATTERED, clusters, error_map, judge, padding_fault, unpacked
-from kreg.check.workload import Tolerance, Workload
+from kreg.check.workload import Tolerance, Update, Workload
 from kreg.codegen.ctext import without_comments
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
@@ -110,7 +110,7 @@ class _CheckedRun:
         self.inputs = self._stored(self.workload.inputs)
 
     def _stored(self, inputs: Arrays) -> Arrays:
-        return {name: self.buffers[name].spec.pack(array) for name, array in inputs.items()}
+        return {name: self.buffers[name].spec.pack(array) for name, array in self.workload.by_buffer(inputs).items()}
 
     def _source_has(self, pattern: re.Pattern[str]) -> bool:
         return any(_uses(pattern, program.source) for program in self.job.plan.programs)
@@ -144,7 +144,7 @@ class _CheckedRun:
         for index, (name, buffer) in enumerate(self.buffers.items()):
             if (role := buffer.spec.role) in poisons:
                 # Each buffer adds its own index, so that copying one buffer's guard into another's shows.
-                buffer.load(poisons[role] + index % 64, inputs[name] if role == "input" else None)
+                buffer.load(poisons[role] + index % 64, inputs.get(name))
         if self._source_has(_OWN_ARRAYS):
             _Worker.guards.stain_local_memory(poisons["input"])
         self.executable.run_within(self.timeout, pack="packed" in poisons)
@@ -166,8 +166,20 @@ class _CheckedRun:
                     f"{stray.size} changed in its guard zone, the first at index {stray[0]}"
                 )
         for name, array in self.inputs.items():
-            if not self.buffers[name].holds(array):
+            if name not in self.outputs and not self.buffers[name].holds(array):
                 raise Fault(f"input modified: the kernel changed its input {name}")
+        if self.workload.update:
+            self._check_kept(self.workload.update)
+
+    def _check_kept(self, update: Update) -> None:
+        name, buffer = update.output, self.outputs[update.output]
+        after, before = buffer.spec.unpack(buffer.read()), self.workload.inputs[update.source].reshape(-1)
+        bits = f"u{after.itemsize}"
+        wrong = (after.view(bits) != before.view(bits)).reshape(update.kept.shape) & update.kept
+        if wrong.any():
+            count = f"{wrong.sum()} elements of {name} outside that part no longer hold the bits of {update.source}"
+            first = f"the first is {name}{np.argwhere(wrong)[0].tolist()}"
+            raise Fault(f"changed more than the part that the op updates: {count}; {first}", name, wrong)
 
     def _repeat(self, poisons: dict[str, int], first: Arrays, when: str) -> None:
         self._run(poisons, self.inputs)
@@ -263,9 +275,10 @@ def time_together(jobs: Sequence[Job], seconds: float, timeout: float) -> list[t
     _Worker.guards.release()
     specs = dict.fromkeys(spec for job in jobs for spec in job.plan.buffers if spec.role in ("input", "output"))
     shared = {spec: session.allocate_for(spec) for spec in specs}  # plans with other layouts get their own
+    contents = workload.by_buffer(workload.inputs)
     for spec, memory in shared.items():
-        if spec.role == "input":
-            session.upload(memory, spec.pack(workload.inputs[spec.name]))
+        if spec.name in contents:
+            session.upload(memory, spec.pack(contents[spec.name]))
     executables = [
         Executable(session, job.plan, {spec.name: shared[spec] for spec in job.plan.buffers if spec in shared})
         for job in jobs

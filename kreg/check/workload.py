@@ -36,6 +36,15 @@ class Expected:
 
 
 @dataclass(frozen=True)
+class Update:
+    """`output` starts with the values of `source`, and must keep the bits of the elements that `kept` marks."""
+
+    source: str
+    output: str
+    kept: Array
+
+
+@dataclass(frozen=True)
 class Workload:
     """A case's arrays, ready for any kernel. Outputs that `expected` leaves out are not compared."""
 
@@ -43,6 +52,12 @@ class Workload:
     expected: dict[str, Expected]
     varying: tuple[str, ...] = ()  # the float inputs whose values may change between calls
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the outputs
+    update: Update | None = None
+
+    def by_buffer(self, inputs: Arrays) -> Arrays:
+        """Inputs under the names of the buffers that hold them before a launch."""
+        moved = {self.update.source: self.update.output} if self.update else {}
+        return {moved.get(name, name): array for name, array in inputs.items()}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Collects the buffers, launches and programs of a plan."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kreg.core.device import Device
@@ -34,8 +34,11 @@ class PlanBuilder:
         self.unpadded: list[str] = []  # the outputs whose padding no launch has written yet
         self._programs: list[Program] = []
         self._launches: list[Launch] = []
+        self._updated = registry.op_of(problem).table.updates  # it has no buffer: the output starts with its values
         for name, tensor in problem.tensors.items():
-            self.add_buffer(name, "input" if name in problem.inputs else "output", tensor, (layouts or {}).get(name))
+            if name != self._updated:
+                role: Role = "input" if name in problem.inputs else "output"
+                self.add_buffer(name, role, tensor, (layouts or {}).get(name))
 
     def add_buffer(self, name: str, role: Role, tensor: Tensor, layout: Layout | None = None) -> None:
         if name in self.buffers:
@@ -51,6 +54,11 @@ class PlanBuilder:
         if cause := misfit(name, tensor, layout, self.device):
             raise (BuildError if tensor.rank != len(layout.axes) else DoesNotFit)(f"{self.where}: {cause}")
 
+    def check_given(self, args: Iterable[str | Scalar]) -> None:
+        if self._updated and self._updated in args:
+            output = next(iter(self.problem.outputs))
+            raise BuildError(f"{self.where}: the op updates {self._updated} in place, so its values are in {output}")
+
     def add_launch(
         self,
         entry: str,
@@ -61,6 +69,7 @@ class PlanBuilder:
         as_images: Sequence[int] = (),
     ) -> None:
         """The launch belongs to the next program that is added."""
+        self.check_given(args)
         if not 1 <= len(items) <= 3 or (local is not None and len(local) != len(items)):
             raise BuildError(f"{self.where}: {entry} needs 1 to 3 `items`, and as many `local` sizes")
         if any(size != int(size) for size in (*items, *(local or ()))) or min(items) < 0 or min(local or [1]) < 1:
@@ -93,6 +102,7 @@ class PlanBuilder:
         self.problem, self.buffers[name] = problem, replace(self.buffers[name], dtype=tensor.dtype)
 
     def finish(self) -> Plan:
+        self.check_given(self.host.shapes if self.host else ())
         self._repack_what_varies()
         return Plan(tuple(self._programs), tuple(self.buffers.values()), tuple(self._launches), self.host)
 

@@ -40,7 +40,7 @@ def with_epilogues(registry: Registry, graph: Graph, heads: Mapping[str, str]) -
 def _takes_epilogue(registry: Registry, layer: Layer) -> bool:
     output, *others = layer.problem.outputs.values()
     plain = not (others or layer.problem.quantized or layer.problem.epilogue or is_view(registry, layer))
-    return plain and output.dtype in FLOATS and output.size > 0
+    return plain and not registry.op_of(layer.problem).table.updates and output.dtype in FLOATS and output.size > 0
 
 
 class _Group:

@@ -146,6 +146,11 @@ class Op:
             check_names([table.output_dtype], [*DTYPES, *table.attrs], f"{where}.output_dtype", "a type or attribute")
         for dtype in self.dtypes if table.expr is not None else ():
             self.expr_for(dtype)
+        if table.updates:
+            if table.view or not table.shape or len(table.outputs) > 1:
+                raise KregError(f"{where}.updates: needs an op with a `shape` function and one output, and no `view`")
+            always = [name for name in self.inputs if name not in (*table.lists, *table.optional)]
+            check_names([table.updates], always, f"{where}.updates", "an input that is one tensor, always given")
         if table.inputs is None and not table.expr:
             return  # its inputs' names take TensorFlow or its own code to find
         names = [*self.inputs, *table.outputs]

@@ -111,7 +111,16 @@ def _outputs(op: Op, names: Mapping[str, Any], inputs: Mapping[str, Tensor], qua
         name: value if isinstance(value, Tensor) else Tensor(_shape(op, value), dtype, quant=quant)
         for name, value in op.flatten({name: described[name] for name in given}).items()
     }
+    if op.table.updates:
+        _check_update(op, inputs[op.table.updates], *outputs.values(), described)
     return {name: replace(tensor, const=False) for name, tensor in outputs.items()}
+
+
+def _check_update(op: Op, before: Tensor, after: Tensor, described: Mapping[str, Any]) -> None:
+    if "changed" not in described:
+        raise EntryError.at(f"{op.where}.shape", 'must give "changed", a subscript for the part that the op updates')
+    if (before.shape, before.dtype) != (after.shape, after.dtype):
+        raise EntryError.at(f"{op.where}.shape", f"must give the output the shape and type of {op.table.updates}")
 
 
 def _shape(op: Op, value: Any) -> Shape:

@@ -54,6 +54,7 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     assume: dict[str, Any] = {}
     aliases: tuple[str, ...] = ()
     view: bool = False
+    updates: str | None = None
     shape: str | None = None
     ref: str | None = None
     grad: str | None = None

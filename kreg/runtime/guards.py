@@ -40,7 +40,7 @@ class GuardedBuffer:
         self.inner = session.region(outer, front, spec.nbytes) if front else outer
         self._total = spec.nbytes if spec.image else outer.size
         self._word = 0  # the guards' poison
-        self._content: Array | None = None  # a run that changes it fails, so it need not be sent twice
+        self._content: Array | None = None  # a run that changes an input fails, so it need not be sent twice
         self._seen: Array | None = None  # the whole of a small buffer, as last fetched
 
     def load(self, half_word: int, content: Array | None = None) -> None:
@@ -57,7 +57,7 @@ class GuardedBuffer:
             if self._front:
                 self.session.fill(self._outer, self._word, 0, self._front)
             self.session.fill(self._outer, self._word, tail, total - tail)
-            if content is not self._content or tail != self._end:
+            if content is not self._content or tail != self._end or self.spec.role == "output":
                 self.session.upload(self._outer, content, self._front)
         self._content = content
 

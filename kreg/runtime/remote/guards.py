@@ -54,10 +54,10 @@ class _MirroredBuffer(GuardedBuffer):
             for start, stop in edges
             if start < stop
         ]
-        if self._content is not None:
-            self._held = {self._digest: as_bytes(self._content)}
-        elif self.spec.role == "output":
+        if self.spec.role == "output":
             self._held = dict([item for item in self._outputs.items() if item[1].size == size][-_DIGESTS_OFFERED:])
+        elif self._content is not None:
+            self._held = {self._digest: as_bytes(self._content)}
         else:
             return
         self._body = link.send("FETCH", *place_in(self._outer, self._front), size, data=b"".join(self._held))
@@ -72,7 +72,7 @@ class _MirroredBuffer(GuardedBuffer):
             digest = answer[:DIGEST_BYTES]
             body = self._held.get(digest, np.frombuffer(answer, np.uint8)[DIGEST_BYTES:])
             self._seen[self._front : self._end] = body
-            if self._content is None and body.size < _OUTPUTS_KEPT // 2:
+            if self.spec.role == "output" and body.size < _OUTPUTS_KEPT // 2:
                 self._outputs[digest] = body
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from kreg.core.digest import digest
 from kreg.core.dtypes import dtype_named
+from kreg.core.size import Size
 
 Shape = tuple[int, ...]
 Config = Mapping[str, Any]
@@ -36,6 +37,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_empty(self) -> bool:
+        """An open size does not count, though it may be 0 in some call."""
+        return any(not isinstance(extent, Size) and not extent for extent in self.shape)
 
     @property
     def rank(self) -> int:

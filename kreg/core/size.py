@@ -133,6 +133,8 @@ class Size:
             return exact
         if above < 0:  # C rounds towards zero
             return -self._quotient(below - 1 - above, below)
+        if not isinstance(above, Size) and min(below._terms.values()) > above:  # as for an offset within a row
+            return 0
         return self._factor("({} / {})", operator.floordiv, above, below)
 
     def _exact_quotient(self, above: Any, below: Any) -> Any:
@@ -249,6 +251,18 @@ def is_multiple(size: Any, of: Any) -> bool:
     """Whether it is one at every value. Unlike `size % of == 0`, this sets no condition."""
     remainder = size % of
     return not isinstance(remainder, Size) and remainder == 0
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two sizes, or two shapes, are equal at every value. Unlike `==`, this sets no condition."""
+    if isinstance(a, tuple | list):
+        return len(a) == len(b) and all(map(same, a, b))
+    return not isinstance(a - b, Size) and a == b
+
+
+def whole(number: Any) -> Any:
+    """As `int`, but a Size stays as it is."""
+    return number if isinstance(number, Size) else int(number)
 
 
 def _parts(value: Any) -> Sequence[Any]:

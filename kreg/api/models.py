@@ -119,6 +119,7 @@ def load(
     fuse: bool = True,
     memory: int | str | None = None,
     seed: int | None = None,
+    context: int | None = None,
     inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] = (),
     model_fn: str | None = None,
@@ -135,7 +136,11 @@ def load(
     request = Request(Path(model).absolute(), _spelled(texts), None, wanted, model_fn, gradients, allow_code)
     imported = None if is_pack(request.model) or gradients else import_model(request, engine.registry)
     if imported and not is_recorded_only(imported):
-        return _from_graph(engine, imported, request, ModelRunner(engine, imported, options, budget, seed))
+        context = imported.context or None if context is None else context
+        running = ModelRunner(engine, imported, options, budget, seed, context=context)
+        return _decoder(engine, running) if running.caches else _from_graph(engine, imported, request, running)
+    if context is not None:
+        raise KregError("context is for a decoder's own file, and not for a recorded run")
 
     def record(shapes: Mapping[str, Shape]) -> Pack:
         if shapes and is_pack(request.model):
@@ -150,6 +155,20 @@ def load(
 
 def _spelled(texts: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(f"{name}={text}" for name, text in texts.items())
+
+
+def _decoder(engine: Engine, runner: ModelRunner) -> Model:
+    """Its Specs are those of one token, with nothing in the caches."""
+    model, seen, caches = runner.model, runner.seen, runner.caches
+    assert caches
+    specs = {key: Tensor(tuple(n or 1 for n in slot.shape or ()), slot.dtype) for key, slot in seen.required.items()}
+
+    def outputs() -> dict[str, Tensor]:
+        arrays = {key: np.zeros(x.shape, numpy_dtype(x.dtype)) for key, x in (specs | caches.pasts(0)).items()}
+        graph = traced(engine.registry, model, arrays).graph
+        return {key: graph.tensors[graph.outputs[key]] for key in runner.output_names}
+
+    return Model(runner, seen.slots, specs, outputs)
 
 
 def _from_graph(engine: Engine, imported: ImportedModel, request: Request, runner: ModelRunner) -> Model:

@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cachetools import Cache, LRUCache
 
@@ -28,6 +28,7 @@ from kreg.store.results import Results
 from kreg.tune.selection import Selector
 
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+C = TypeVar("C")
 
 MAX_CALLS = 256
 _MAX_QUEUES = 16
@@ -61,7 +62,7 @@ class ArrayCall:
 
 @dataclass(frozen=True)
 class Entry:
-    call: ArrayCall | DeviceCall
+    call: Any  # an ArrayCall, a DeviceCall or a ResizablePipeline
     note: Any  # whatever the caller keeps with it, such as how to arrange the results
 
 
@@ -125,17 +126,28 @@ class Engine:
                 return entry
             resident = next(filter(is_on_device, arrays), None)
             caller = None if resident is None else self._caller(resident.queue)
-            session = caller.session if caller else self.session
+
+            def make(selector: Selector, session: Session) -> ArrayCall | DeviceCall:
+                return self._call(selector, session, caller, graph, arrays, options, batching or Batching())
+
+            return self.keep(key, self.made(make, caller and caller.session), note)
+
+    def made(self, make: Callable[[Selector, Session], C], session: Session | None = None) -> C:
+        """Calls `make` until the driver takes every kernel that it chose."""
+        require_own_process()
+        with self.lock:
+            session = session or self.session
             selector = Selector(self.registry, session.device, self._results)  # a fresh one sees the latest winners
             while True:
                 try:
-                    call = self._call(selector, session, caller, graph, arrays, options, batching or Batching())
-                    break
+                    return make(selector, session)
                 except StageRefused as refusal:
                     reject(selector, refusal)
-            with self._cache_lock:
-                self.calls[key] = entry = Entry(call, note)
-            return entry
+
+    def keep(self, key: Hashable, call: Any, note: Any = None) -> Entry:
+        with self._cache_lock:
+            self.calls[key] = entry = Entry(call, note)
+        return entry
 
     def _call(
         self,
@@ -149,15 +161,15 @@ class Engine:
     ) -> ArrayCall | DeviceCall:
         if caller:
             schedule = plan_graph(selector, graph, replace(options, separate_ports=True)).schedule
-            self._make_room(session, schedule)
+            self.make_room(session, schedule)
             return DeviceCall(caller, schedule, arrays)
         streamer = Streamer(selector, graph, options, batching)
         samples = streamer.count_samples(dict(zip(graph.inputs, arrays, strict=True)))
         batches = streamer.plan(samples)
-        self._make_room(session, batches.planned.schedule)
+        self.make_room(session, batches.planned.schedule)
         return ArrayCall(session, batches, samples, arrays)
 
-    def _make_room(self, session: Session, schedule: Schedule) -> None:
+    def make_room(self, session: Session, schedule: Schedule) -> None:
         """Drops the least recently used, but the last: the new call may share its weights."""
         allowed = session.device.global_memory // 4 - schedule.peak_bytes
         with self._cache_lock:

@@ -3,12 +3,15 @@
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from heapq import heappop, heappush
 from itertools import accumulate, chain
+from typing import Any
 
 from kreg.core.expr import round_up
 from kreg.core.plan import Image
 from kreg.core.schedule import Place
+from kreg.core.size import example, most
 
 _GOOD_ENOUGH = 1.03  # times the largest live set
 
@@ -128,6 +131,16 @@ def assign_whole(lives: Sequence[Life]) -> tuple[list[Place], list[int]]:
             break
     assert best
     return [Place(arena, 0, life.nbytes) for arena, life in zip(best[0], lives, strict=True)], best[1]
+
+
+def assign_open(lives: Sequence[Life]) -> tuple[list[Place], list[Any]]:
+    """For buffers whose sizes are open. Each has a whole arena, which can then grow without moving any other."""
+    places, arenas = assign_whole(example(list(lives)))
+    needs: list[dict[Any, None]] = [{} for _ in arenas]
+    for place, life in zip(places, lives, strict=True):
+        needs[place.arena][life.nbytes] = None
+    own = [Place(place.arena, 0, life.nbytes) for place, life in zip(places, lives, strict=True)]
+    return own, [reduce(most, sizes) for sizes in needs]
 
 
 def _first_free(lives: Sequence[Life], order: Callable[[Life], tuple[int, ...]]) -> list[int]:

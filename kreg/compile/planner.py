@@ -4,17 +4,19 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from kreg.compile.layouts import with_layouts
-from kreg.compile.memory import Life, assign, assign_images, assign_whole, largest_live_set
+from kreg.compile.memory import Life, assign, assign_images, assign_open, assign_whole, largest_live_set
 from kreg.core.case import Arrays
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.files import is_shipped
 from kreg.core.plan import Buffer, Image
 from kreg.core.problem import Problem, Tensor
 from kreg.core.schedule import Location, Place, Port, Schedule, Stage
+from kreg.core.size import example, is_open
 from kreg.graph.evaluator import stored
 from kreg.graph.graph import Graph, Layer, is_view
 from kreg.graph.tracing import cannot_run
 from kreg.passes.fusion import fused
+from kreg.passes.in_place import updated_input, with_spare_copies
 from kreg.passes.overflow import within_range
 from kreg.passes.precision import with_precision
 from kreg.registry.problems import MAX_ELEMENTS
@@ -35,6 +37,7 @@ class Options:
     separate_ports: bool = False  # whether each input and output has an arena to itself, which nothing reuses
     alignment: int | None = None  # of offsets in arenas, in bytes; the default is the device's
     wide_ports: bool = False  # whether float32 inputs and outputs stay so on the device, at any precision
+    state: tuple[str, ...] = ()  # the keys of inputs that are updated in place; each has an arena to itself
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,12 @@ def plan_graph(selector: Selector, graph: Graph, options: Options | None = None)
     """Raises Unsupported, naming every op that has no kernel."""
     options, registry = options or Options(), selector.registry
     for layer in graph.layers:
-        if (size := max(tensor.size for tensor in layer.problem.tensors.values())) > MAX_ELEMENTS:
+        if size := next((x.size for x in layer.problem.tensors.values() if x.size > MAX_ELEMENTS), None):
             raise TensorTooLarge(
-                f"{layer.name} has a tensor of {size:,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
+                f"{layer.name} has a tensor of {example(size):,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
             )
     graph = fused(registry, graph, selector.device) if options.fuse else graph
+    graph = with_spare_copies(registry, graph, options.state)
     graph = within_range(registry, graph, options.precision, options.wide_ports)
     narrow = with_precision(registry, graph, options.precision)
     best = _choose(selector, [layer for layer in narrow.layers if not is_view(registry, layer)], options.kernel)
@@ -64,11 +68,12 @@ def plan_graph(selector: Selector, graph: Graph, options: Options | None = None)
         if is_view(registry, layer):
             memory.add_view(layer)
         else:
-            memory.add_stage(layer, next(choices))
+            memory.add_stage(layer, next(choices), updated_input(registry, layer))
     device = selector.device
     # NVIDIA's driver takes about 11 us longer for each launch on sub-buffers that overlap, and may crash freeing them.
     alignment = None if device.vendor == "nvidia" else options.alignment or max(device.alignment, _WIDEST_VECTOR)
-    schedule = memory.finish(alignment, device.max_buffer, options.separate_ports)
+    ports = [*graph.inputs.values(), *graph.outputs.values()] if options.separate_ports else []
+    schedule = memory.finish(alignment, device.max_buffer, [*ports, *(graph.inputs[key] for key in options.state)])
     return Planned(graph, tuple(layer for layer in graph.layers if not is_view(registry, layer)), schedule)
 
 
@@ -102,7 +107,7 @@ class _Memory:
         key, name = next(iter(layer.inputs.items()))
         self.life_of[layer.output] = self._read(name, layer.problem.inputs[key], layer.name)
 
-    def add_stage(self, layer: Layer, choice: Choice) -> None:
+    def add_stage(self, layer: Layer, choice: Choice, updated: str | None) -> None:
         now, buffers = len(self.stages), dict[str, int | str]()
         for buffer in choice.plan.buffers:
             name = layer.inputs.get(buffer.name)
@@ -111,6 +116,9 @@ class _Memory:
             elif name is not None:
                 buffers[buffer.name] = index = self._read(name, layer.problem.inputs[buffer.name], layer.name)
                 self.lives[index].last = now
+            elif updated and buffer.name in layer.outputs:
+                index = self._read(layer.inputs[updated], layer.problem.inputs[updated], layer.name)
+                buffers[buffer.name], self.life_of[layer.output], self.lives[index].last = index, index, now
             elif buffer.role != "packed":
                 image = Image(buffer.dtype, *buffer.image) if buffer.image else None
                 buffers[buffer.name] = index = self._new(Life(buffer.nbytes, now, now, image), buffer.dtype)
@@ -149,8 +157,8 @@ class _Memory:
             self.constants[key] = stored(array, replace(tensor, shape=array.shape))
         return key
 
-    def finish(self, alignment: int | None, max_buffer: int, separate_ports: bool) -> Schedule:
-        """Without an `alignment`, buffers take turns in whole arenas instead of lying at offsets."""
+    def finish(self, alignment: int | None, max_buffer: int, alone: Collection[str]) -> Schedule:
+        """Without an `alignment`, buffers take turns in whole arenas. The tensors in `alone` share theirs with none."""
         graph = self.graph
         for name in graph.outputs.values():
             if name in graph.constants:
@@ -158,10 +166,9 @@ class _Memory:
             else:
                 index = self.life_of[name] if name in self.life_of else self._read(name, graph.tensors[name], name)
                 self.lives[index].last = max(len(self.stages) - 1, 0)
-        if (largest := max((life.nbytes for life in self.lives), default=0)) > max_buffer:
+        if largest := max((example(life.nbytes) for life in self.lives if life.nbytes > max_buffer), default=0):
             raise TensorTooLarge(f"a tensor of {largest:,} bytes is needed, and the device allows {max_buffer:,}")
-        ports = [*graph.inputs.values(), *graph.outputs.values()] if separate_ports else []
-        apart = dict.fromkeys(self.life_of[name] for name in ports if name in self.life_of)
+        apart = dict.fromkeys(self.life_of[name] for name in alone if name in self.life_of)
         places, arenas, images = self._assign(apart, alignment, max_buffer)
 
         def locate(where: int | str) -> Location:
@@ -180,7 +187,9 @@ class _Memory:
             for located in [{name: locate(where) for name, where in buffers.items()}]
         )
         inputs, outputs = ({key: port(name) for key, name in side.items()} for side in (graph.inputs, graph.outputs))
-        return Schedule(stages, tuple(arenas), self.constants, inputs, outputs, largest_live_set(self.lives), images)
+        return Schedule(
+            stages, tuple(arenas), self.constants, inputs, outputs, largest_live_set(example(self.lives)), images
+        )
 
     def _assign(
         self, apart: Collection[int], alignment: int | None, max_buffer: int
@@ -199,7 +208,10 @@ class _Memory:
         elsewhere = {*apart, *pictured, *viewed}
         shared = [index for index in range(len(self.lives)) if index not in elsewhere]
         lives = [self.lives[index] for index in shared]
-        add(shared, *(assign(lives, alignment, max_buffer) if alignment else assign_whole(lives)))
+        if is_open(lives):
+            add(shared, *assign_open(lives))
+        else:
+            add(shared, *(assign(lives, alignment, max_buffer) if alignment else assign_whole(lives)))
         for index in apart:
             add([index], [Place(0, 0, self.lives[index].nbytes)], [self.lives[index].nbytes])
         add(viewed, *assign_whole([self.lives[index] for index in viewed]))  # PoCL makes no image over a sub-buffer

@@ -14,7 +14,9 @@ from typing import Any, Literal
 import numpy as np
 from cachetools import LRUCache
 
+from kreg.compile.caches import KeyValueCaches
 from kreg.compile.engine import Engine, require_own_process
+from kreg.compile.lengths import OpenSizeRunner
 from kreg.compile.planner import Options
 from kreg.compile.streaming import Batching, OtherShape
 from kreg.core.case import Array, Arrays
@@ -80,7 +82,10 @@ class _Asked(BaseException):
 
 
 class ModelRunner:
-    """One call at a time. `wants_fusion` decides for each graph, where `options.fuse` is not enough."""
+    """One call at a time. `wants_fusion` decides for each graph, where `options.fuse` is not enough.
+
+    With a `context`, the model's key-value caches stay on the device, and `seen` is the model without them.
+    """
 
     def __init__(
         self,
@@ -90,6 +95,7 @@ class ModelRunner:
         memory: int | None = None,
         seed: int | None = None,
         wants_fusion: Callable[[Graph[Layer]], bool] = lambda graph: True,
+        context: int | None = None,
     ) -> None:
         self.engine, self.model, self._code = engine, model, Code(model.graph, model.state)
         self._options, self._memory, self._seed, self._wants_fusion = options, memory, seed, wants_fusion
@@ -97,7 +103,10 @@ class ModelRunner:
         self._lock, self._owner = threading.Lock(), object()
         self._traced_ahead: dict[Hashable, tuple[Segment, Graph[Layer]]] = {}
         self.read = {key for key, name in model.graph.inputs.items() if name in self._code.needed[0]}
-        self.output_names = list(model.graph.outputs)
+        self.caches = None if context is None else KeyValueCaches(model, context, memory)
+        self.seen = self.caches.without_them(model) if self.caches else model
+        self.output_names = list(self.seen.graph.outputs)
+        self.open_sizes = OpenSizeRunner(engine, model, options, self._owner, self.caches)
         self.reset()
         weakref.finalize(self, engine.drop, self._owner)
 
@@ -105,6 +114,8 @@ class ModelRunner:
         with self._lock:
             self._state: dict[str, tuple[Tensor, Array]] = {}  # what no longer has its first value
             self._generator = np.random.default_rng(self._seed)
+            if self.caches:
+                self.caches.length = 0
 
     def look_ahead(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor] | None:
         """Binds what the inputs' shapes decide, so that a refusal comes now. Gives the outputs, if that is all."""
@@ -117,30 +128,43 @@ class ModelRunner:
         """`batch` is the model's own first size, if the inputs hold more or fewer samples than that."""
         require_own_process()
         inputs = {key: array for key, array in inputs.items() if key in self.read}
+        resident = next(filter(is_on_device, inputs.values()), None)
+        with self._lock:
+            if self.caches:
+                outputs = self._decode(inputs, batch)
+            elif batch or self._memory or resident is not None:
+                outputs = self._at_fixed_sizes(inputs, batch)
+            else:
+                outputs = self.open_sizes(inputs, lambda: self._at_fixed_sizes(inputs, 0))
+        return outputs if resident is None else {key: to_device(resident.queue, x) for key, x in outputs.items()}
+
+    def _decode(self, inputs: Mapping[str, Any], batch: int) -> Arrays:
+        if batch:
+            raise OtherShape(f"the model takes batches of {batch}, and with a context it cannot be given other ones")
+        return self.open_sizes.decode({key: x.get() if is_on_device(x) else x for key, x in inputs.items()})
+
+    def _at_fixed_sizes(self, inputs: Mapping[str, Any], batch: int) -> Arrays:
         specs = {key: self.model.slots[key].tensor(array) for key, array in inputs.items()}
         if batch:
             specs = {
                 key: x if self.model.slots[key].takes(x.shape) else replace(x, shape=(batch, *x.shape[1:]))
                 for key, x in specs.items()
             }
-        resident = next(filter(is_on_device, inputs.values()), None)
-        with self._lock:
-            position, arrays = self._start(specs), [*inputs.values(), *(array for _, array in self._state.values())]
-            while True:
-                segment, arrays = self._run(position, arrays, batch)
-                if segment.ending == "end":
-                    break
-                position = segment.next
-                if segment.ending == "ask":
-                    position = replace(position, answers=(*position.answers, Known.of(arrays.pop())))
-                elif segment.ending == "host":
-                    position, arrays = self._on_host(position, arrays)
-            count = len(self.model.graph.outputs)
-            self._state = {
-                name: (spec, array) for (name, spec), array in zip(segment.next.values, arrays[count:], strict=True)
-            }
-        results = arrays[:count] if resident is None else [to_device(resident.queue, array) for array in arrays[:count]]
-        return dict(zip(self.model.graph.outputs, results, strict=True))
+        position, arrays = self._start(specs), [*inputs.values(), *(array for _, array in self._state.values())]
+        while True:
+            segment, arrays = self._run(position, arrays, batch)
+            if segment.ending == "end":
+                break
+            position = segment.next
+            if segment.ending == "ask":
+                position = replace(position, answers=(*position.answers, Known.of(arrays.pop())))
+            elif segment.ending == "host":
+                position, arrays = self._on_host(position, arrays)
+        count = len(self.model.graph.outputs)
+        self._state = {
+            name: (spec, array) for (name, spec), array in zip(segment.next.values, arrays[count:], strict=True)
+        }
+        return dict(zip(self.model.graph.outputs, arrays[:count], strict=True))
 
     def _start(self, inputs: Mapping[str, Tensor]) -> Position:
         named = [(self.model.graph.inputs[key], tensor) for key, tensor in inputs.items() if key in self.read]

@@ -12,7 +12,9 @@ from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Problem, Quant, Shape, Tensor
+from kreg.core.size import is_open
 from kreg.frameworks.roles import plays, roles
+from kreg.graph import sized
 from kreg.graph.arguments import split_arguments, typed_inputs
 from kreg.graph.evaluator import evaluate, stored
 from kreg.graph.graph import Graph, Layer, grouped_inputs
@@ -23,6 +25,7 @@ from kreg.registry.problems import TooManyElements
 __all__ = ["Builder", "Draw", "Value"]
 
 Draw = Callable[[np.random.Generator], Array]
+_SIZE_TYPES = ("int32", "int64")
 _WIDER = dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32") | {"uint32": "int64"}
 
 
@@ -60,11 +63,29 @@ class Builder:
         """Without a `dtype`, float64 is rounded to float32. Text that names no type is taken as the `name`."""
         if dtype and dtype not in DTYPES and dtype not in np.sctypeDict:
             name, dtype = dtype, ""
-        array = np.asarray(array, numpy_dtype(dtype) if dtype else None)
-        array = array.astype(np.float32) if array.dtype == np.float64 and not dtype else array
-        value = self.declare(name or self._named("constant"), Tensor(array.shape, array.dtype.name, True, quant))
+        if sized.holds_sizes(array):
+            array, dtype = np.array(array, object), dtype or "int64"
+            if dtype not in _SIZE_TYPES:
+                return self.cast(self.constant(array), dtype)
+        else:
+            array = np.asarray(array, numpy_dtype(dtype) if dtype else None)
+            array = array.astype(np.float32) if array.dtype == np.float64 and not dtype else array
+            dtype = array.dtype.name
+        value = self.declare(name or self._named("constant"), Tensor(array.shape, dtype, True, quant))
         self.graph.constants[value.name] = array
         return value
+
+    def counted(self, count: int, start: Any = 0, step: Any = 1, dtype: str = "int64") -> Value:
+        """The vector of `start + i * step`. It is a constant, unless `count` or `start` is an open size."""
+        if not is_open((count, start)):
+            return self.constant(start + step * np.arange(count), dtype)
+        return self.call(roles()["basic"]["count"], shape=(count,), start=start, step=step, dtype=dtype)
+
+    def filled(self, shape: Sequence[int], value: Any, dtype: str | None = None) -> Value:
+        """One value throughout. It is a constant, unless the shape is open."""
+        if is_open(tuple(shape)):
+            return self.basic("broadcast", self.constant(value, dtype), shape)
+        return self.constant(np.full(shape, value), dtype)
 
     def random(self, shape: Sequence[int], dtype: str, draw: Draw, within: tuple[float, float] | None = None) -> Value:
         """A tensor that `draw(generator)` fills anew for each call. `within` are its least and greatest values."""
@@ -78,7 +99,7 @@ class Builder:
         tensor = self.graph.tensors[name]
         if name in self.graph.constants:
             return self.graph.constants[name]
-        if not tensor.size:
+        if tensor.is_empty:
             return np.empty(tensor.shape, numpy_dtype(tensor.dtype))
         if not self.ask:
             raise KregError(f"the values of {name} are not known until the graph runs")
@@ -189,6 +210,10 @@ class Builder:
         names: str | Sequence[str],
     ) -> dict[str, Value]:
         inputs = {key: self.dense(x) for key, x in inputs.items()}
+        if any(x.holds_sizes for x in inputs.values()):
+            if results := self._in_terms_of_sizes(op, inputs, attrs):
+                return results
+            inputs = {key: self._for_a_kernel(x) for key, x in inputs.items()}
         # Only constants are ever float64. References compute in that type anyway, so they are folded as float32 is.
         doubles = {key: replace(x.tensor, dtype="float32") for key, x in inputs.items() if x.dtype == "float64"}
         problem = self._problem(op, {key: x.tensor for key, x in inputs.items()} | doubles, attrs, quant)
@@ -205,6 +230,16 @@ class Builder:
         self.add(Layer(name, problem, wiring[0], wiring[1], (self.label or name,)))
         return outputs
 
+    def _in_terms_of_sizes(self, op: Op, inputs: dict[str, Value], attrs: Mapping[str, Any]) -> dict[str, Value]:
+        if not all(x.const for x in inputs.values()):
+            return {}
+        problem = self._problem(op, {key: x.tensor for key, x in inputs.items()}, attrs, None)
+        arrays = sized.folded(self.registry, problem, {key: x.array for key, x in inputs.items()}) or {}
+        return {key: self.constant(array, problem.outputs[key].dtype) for key, array in arrays.items()}
+
+    def _for_a_kernel(self, value: Value) -> Value:
+        return sized.on_device(value) if value.holds_sizes else value
+
     def _problem(self, op: Op, specs: dict[str, Tensor], attrs: Mapping[str, Any], quant: Quant | None) -> Problem:
         try:
             return make_problem(self.registry, op, grouped_inputs(op, specs), attrs, output_quant=quant)
@@ -216,10 +251,11 @@ class Builder:
     def add(self, layer: Layer) -> None:
         """Appends a layer whose tensors are declared, or computes it now if its result needs no run."""
         graph = self.graph
-        is_empty = not any(tensor.size for tensor in layer.problem.outputs.values())
+        is_empty = all(tensor.is_empty for tensor in layer.problem.outputs.values()) and not is_open(layer.problem)
+        is_known = all(name in graph.constants or graph.tensors[name].is_empty for name in layer.inputs.values())
         if is_empty:
             results = {key: np.empty(tensor.shape) for key, tensor in layer.problem.outputs.items()}
-        elif all(name in graph.constants or not graph.tensors[name].size for name in layer.inputs.values()):
+        elif is_known and not is_open(layer.problem):
             results = evaluate(self.registry, layer.problem, {k: self.array_of(v) for k, v in layer.inputs.items()})
         elif not (results := self._whatever_is_drawn(layer)):
             graph.layers.append(layer)
@@ -245,7 +281,7 @@ class Builder:
         return {key: ends[0]} if np.array_equal(ends[0], ends[1]) else {}
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph[Layer]:
-        self.graph.outputs = {name: self.dense(value).name for name, value in outputs.items()}
+        self.graph.outputs = {name: self.dense(self._for_a_kernel(value)).name for name, value in outputs.items()}
         return self.graph.pruned()
 
     def _named(self, part: str) -> str:

@@ -16,6 +16,7 @@ from kreg.cases.captured import NO_ENTRY
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES
 from kreg.core.errors import KregError, Unsupported
+from kreg.core.problem import Tensor
 from kreg.graph.builder import Builder
 from kreg.graph.code import Code
 from kreg.graph.evaluator import Known, stored, value_of
@@ -121,6 +122,35 @@ def cannot_run(problems: Sequence[tuple[str, str, str]]) -> Unsupported:
     if absent := [op for op in counts if first[op][1] == NO_ENTRY]:
         lines.append(f"Add what is missing with `kreg new {absent[0]}`.")
     return Unsupported("\n".join(["the graph cannot run:", *lines]))
+
+
+def bound(registry: Registry, model: ImportedModel, inputs: Mapping[str, Tensor | Array]) -> Graph[Layer]:
+    """The model as one straight graph for any values of its inputs, whose sizes may be open. Arrays are constants."""
+    tracer = GraphTracer(registry, model, Code(model.graph, model.state))
+    builder = tracer.builder
+
+    def refuse(name: str) -> Array:
+        raise Unsupported(f"a size, parameter or branch depends on the values of {name}")
+
+    builder.ask = refuse
+    for key, given in inputs.items():
+        name = model.graph.inputs[key]
+        if isinstance(given, Tensor):
+            tracer.values[name] = value = builder.declare(name, given)
+            builder.graph.inputs[key] = value.name
+        else:
+            tracer.values[name] = builder.constant(given, given.dtype.name, name=name)
+    while tracer.place < tracer.code.end:
+        before = tracer.place
+        tracer.step()
+        if tracer.place <= before and max(len(builder.graph.layers), *tracer.turns.values()) > MAX_TURNS:
+            raise Unsupported("its loops are too long to unroll")
+    builder.label = ""
+    graph = builder.finish(tracer.outputs())
+    if tracer.new_state() or builder.draws.keys() & graph.uses().keys():
+        raise Unsupported("it changes variables, or draws random numbers")
+    graph.inputs = {key: name for key, name in graph.inputs.items() if name not in builder.draws}
+    return graph
 
 
 @dataclass

@@ -15,7 +15,9 @@ from kreg.core.case import Array
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Quant, Shape, Tensor
+from kreg.core.size import is_multiple, same, whole
 from kreg.graph.graph import Layer, grouped_inputs
+from kreg.graph.sized import holds_sizes
 
 if TYPE_CHECKING:
     from kreg.graph.builder import Builder
@@ -79,6 +81,11 @@ class Value:
         return self.builder.array_of(self.name).transpose(self.perm)
 
     @property
+    def holds_sizes(self) -> bool:
+        """Whether it is a constant with open sizes among its values."""
+        return holds_sizes(self.builder.graph.constants.get(self.name))
+
+    @property
     def stored(self) -> "Value":
         """As it lies in memory. Its axis perm[i] is this value's axis i."""
         return replace(self, perm=tuple(range(self.rank)))
@@ -125,24 +132,39 @@ class Value:
 
     def reshape(self, shape: Iterable[int]) -> "Value":
         """Keeps the stored order wherever strides can express the new shape."""
-        shape, g = tuple(map(int, shape)), self.builder
+        shape, g = tuple(map(whole, shape)), self.builder
         if shape.count(-1) == 1 and (known := -math.prod(shape)):
             shape = tuple(self.size // known if extent == -1 else extent for extent in shape)
-        if math.prod(shape) != self.size or min(shape, default=0) < 0:
+        if math.prod(shape) != self.size or any(extent < 0 for extent in shape):
             raise KregError(f"the shape {self.shape} cannot become {shape}")
-        if shape == self.shape:
+        if same(shape, self.shape):
             return self
-        if self.const or not self.size:
+        if self.const or self.tensor.is_empty:
             return g.constant(self.array.reshape(shape), self.dtype, self.quant, f"{self.name}/reshaped")
-        # A stand-in with the right strides and no memory: a reshape that may not copy never reads it.
-        stand_in = np.lib.stride_tricks.as_strided(np.empty(1, bool), self.tensor.shape, self.tensor.strides)
-        try:
-            strides = stand_in.transpose(self.perm).reshape(shape, copy=False).strides
-        except ValueError:
+        if self.perm == self.stored.perm:
+            return g.basic("reshape", self, shape)
+        if (ranks := self._stored_ranks(shape)) is None:
             return self._merged(shape)
-        wide = iter(sorted((axis for axis in range(len(shape)) if shape[axis] != 1), key=lambda a: -strides[a]))
+        wide = iter(sorted(ranks, key=ranks.__getitem__))
         order = [axis if extent == 1 else next(wide) for axis, extent in enumerate(shape)]
         return g.basic("reshape", self.stored, [shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
+
+    def _stored_ranks(self, shape: Shape) -> dict[int, tuple[int, int]] | None:
+        """For each axis of a new shape that is longer than 1, its rank in memory. None if a copy is needed."""
+        stored = sorted(self.perm[axis] for axis in range(self.rank) if self.shape[axis] != 1)
+        old = [(stored.index(at), n) for at, n in zip(self.perm, self.shape, strict=True) if at in stored]
+        ranks, first, last, left = {}, 0, 0, 1
+        for axis, extent in enumerate(shape):
+            if extent == 1:
+                continue
+            if left == 1:
+                first, left = last, _ = old.pop(0)
+            while not is_multiple(left, extent):
+                if not old or old[0][0] != last + 1:
+                    return None
+                last, left = last + 1, left * old.pop(0)[1]
+            ranks[axis], left = (first, axis), left // extent
+        return ranks
 
     def _merged(self, shape: Shape) -> "Value":
         """A reshape that needs a copy. If it only merges axes, the copy leaves each about where it was stored."""
@@ -163,6 +185,8 @@ class Value:
     def astype(self, dtype: str) -> "Value":
         if dtype == self.dtype:
             return self
+        if self.holds_sizes:
+            return self.builder.constant(self.array, dtype)
         if self.const:
             with np.errstate(all="ignore"):
                 return self.builder.constant(self.array.astype(numpy_dtype(dtype)), dtype)

@@ -114,6 +114,9 @@ class BatchCheck:
         problem, verdict, constants = stage.problem, self.verdicts.layers[index], self.planned.schedule.constants
         inputs, specs = {}, {spec.name: spec for spec in stage.plan.buffers}
         for key, name in layer.inputs.items():
+            if key not in stage.buffers:  # it is updated in place
+                inputs[key] = stored(self.values[name], problem.inputs[key])
+                continue
             location = stage.buffers[key]
             array = specs[key].unpack(constants[location]) if isinstance(location, str) else self.values[name]
             inputs[key] = stored(array, problem.inputs[key])

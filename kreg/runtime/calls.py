@@ -11,7 +11,7 @@ from kreg.core.errors import KregError
 from kreg.core.schedule import Place, Schedule
 from kreg.runtime.drivers import cl
 from kreg.runtime.pipeline import Pipeline
-from kreg.runtime.sequence import in_sequence
+from kreg.runtime.sequence import LaunchSequence
 from kreg.runtime.session import Session
 
 # isort: split
@@ -82,7 +82,7 @@ class DeviceCall:
         # Only the last launch needs an event, for the results to carry.
         leading = pipeline.executables.copy()
         self._final = leading.pop().calls if leading and not leading[-1].host else []
-        self._queue_leading = in_sequence(session, leading)
+        self._queue_leading = LaunchSequence(session, leading)
         self._ran = False
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """A plan bound to buffers. Every way of running a kernel goes through here."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kreg.core.device import Device
@@ -50,7 +50,7 @@ class Executable:
             for index, arg in enumerate(launch.args):
                 if isinstance(arg, str):
                     self._uses[arg].append((kernel, index, index in launch.as_images))
-        self._launches = [session.launcher(*call) for call in self.calls]
+        self._launches: list[Callable[[], object]] = []
         self.host = None
         if plan.host:
             from kreg.runtime.host import HostFunction
@@ -87,6 +87,11 @@ class Executable:
         for kernel, index, as_image in self._uses[name]:
             kernel.set_arg(index, self._view(name) if as_image else buffer)
 
+    def resize(self, call: int, items: tuple[int, ...]) -> None:
+        """Gives one of `calls` another global size."""
+        kernel, _, local = self.calls[call]
+        self.calls[call], self._launches = (kernel, items, local), []
+
     def pack(self) -> None:
         for call in self._packing:
             self.session.launcher(*call)()
@@ -95,6 +100,7 @@ class Executable:
         """Queues one call without waiting."""
         if self.host:
             self.host.run()
+        self._launches = self._launches or [self.session.launcher(*call) for call in self.calls]
         for launch in self._launches:
             launch()
 

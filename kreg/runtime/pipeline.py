@@ -1,7 +1,7 @@
 """A schedule bound to device memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,11 @@ from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError, UnusablePlan
 from kreg.core.plan import Buffer
-from kreg.core.schedule import Place, Schedule, Stage
+from kreg.core.problem import Shape
+from kreg.core.schedule import Place, Port, Schedule, Stage
 from kreg.runtime import weights
 from kreg.runtime.executable import Executable
-from kreg.runtime.sequence import in_sequence
+from kreg.runtime.sequence import LaunchSequence
 from kreg.runtime.session import Session
 from kreg.runtime.weights import DeviceWeights
 
@@ -127,17 +128,21 @@ class Pipeline:
     def write(self, inputs: Mapping[str, Array]) -> None:
         for name, port in self.schedule.inputs.items():
             if isinstance(port.location, Place):
-                with np.errstate(over="ignore"):
-                    array = inputs[name].astype(numpy_dtype(port.tensor.dtype), copy=False)
-                self.session.upload(self.region(port.location), array)
+                self._write(port, inputs[name])
+
+    def _write(self, port: Port, array: Array) -> None:
+        if isinstance(port.location, Place):
+            with np.errstate(over="ignore"):
+                array = array.astype(numpy_dtype(port.tensor.dtype), copy=False)
+            self.session.upload(self.region(port.location), array)
 
     def enqueue(self) -> None:
         """Queues one run without waiting. It may overwrite the inputs, unless the schedule keeps its ports apart."""
-        self._queue_all()
+        self._sequence()
 
     @cached_property
-    def _queue_all(self) -> Callable[[], None]:
-        return in_sequence(self.session, self.executables)
+    def _sequence(self) -> LaunchSequence:
+        return LaunchSequence(self.session, self.executables)
 
     def try_out(self, inputs: Mapping[str, Array]) -> None:
         """A first run, stage by stage, so that a launch that the driver refuses is known by its stage."""
@@ -150,14 +155,14 @@ class Pipeline:
         self.save_binaries()
 
     def read(self) -> Arrays:
-        outputs = {}
-        for name, port in self.schedule.outputs.items():
-            if isinstance(port.location, Place):
-                array = self.session.download(self.region(port.location), port.tensor.dtype, port.tensor.shape)
-            else:
-                array = self.schedule.constants[str(port.location)].copy()
-            outputs[name] = array.astype(numpy_dtype(port.dtype), copy=False)
-        return outputs
+        return {name: self._read(port, port.tensor.shape) for name, port in self.schedule.outputs.items()}
+
+    def _read(self, port: Port, shape: Shape) -> Array:
+        if isinstance(port.location, Place):
+            array = self.session.download(self.region(port.location), port.tensor.dtype, shape)
+        else:
+            array = self.schedule.constants[str(port.location)].copy()
+        return array.astype(numpy_dtype(port.dtype), copy=False)
 
     def fetch(self, stage: Stage, name: str) -> Array:
         """One of a stage's outputs, as it is stored."""

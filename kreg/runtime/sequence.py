@@ -3,8 +3,9 @@
 import ctypes
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -47,22 +48,29 @@ def _compiled_loop() -> Any:
             return None
 
 
-def in_sequence(session: Session, executables: Sequence[Executable]) -> Callable[[], None]:
-    """A function that queues one call of each, with the arguments that they have at that time."""
-    calls = [call for executable in executables for call in executable.calls]
+class LaunchSequence:
+    """Calling it queues one call of each executable, with the arguments that they have at that time."""
 
-    def from_python() -> None:
-        for executable in executables:
-            executable.enqueue()
+    def __init__(self, session: Session, executables: Sequence[Executable]) -> None:
+        self._queue, self._executables = session.queue, executables
+        calls = [call for executable in executables for call in executable.calls]
+        self._starts = [0, *accumulate(len(executable.calls) for executable in executables)]
+        is_local = session.queue is not None and not any(executable.host for executable in executables)
+        self._loop = is_local and len(calls) >= _WORTH_COMPILING and _compiled_loop()
+        if self._loop:
+            rows = [_Launch(k.int_ptr, len(items), _Sizes(*items), _Sizes(*local or ())) for k, items, local in calls]
+            self._rows = (_Launch * len(rows))(*rows)
+            self._arguments = opencl.clEnqueueNDRangeKernel, ctypes.c_void_p(session.queue.int_ptr), self._rows
 
-    is_local = session.queue is not None and not any(executable.host for executable in executables)
-    if not (is_local and len(calls) >= _WORTH_COMPILING and (loop := _compiled_loop())):
-        return from_python
-    rows = [_Launch(kernel.int_ptr, len(items), _Sizes(*items), _Sizes(*local or ())) for kernel, items, local in calls]
-    arguments = opencl.clEnqueueNDRangeKernel, ctypes.c_void_p(session.queue.int_ptr), (_Launch * len(rows))(*rows)
+    def resize(self, executable: int, call: int, items: tuple[int, ...]) -> None:
+        self._executables[executable].resize(call, items)
+        if self._loop:
+            self._rows[self._starts[executable] + call].items[: len(items)] = items
 
-    def from_c() -> None:
-        for call in calls[loop(*arguments, len(calls)) :]:
-            launch_with_event(session.queue, *call)  # fails in the same way, with an exception
-
-    return from_c
+    def __call__(self) -> None:
+        if not self._loop:
+            for executable in self._executables:
+                executable.enqueue()
+        elif (queued := self._loop(*self._arguments, len(self._rows))) < len(self._rows):
+            for call in [call for executable in self._executables for call in executable.calls][queued:]:
+                launch_with_event(self._queue, *call)  # fails in the same way, with an exception

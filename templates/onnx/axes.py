@@ -1,11 +1,14 @@
 """What the mappings share: axes, host values, and reading a tensor at fixed positions along one axis."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError
+from kreg.core.expr import cdiv
+from kreg.core.size import same, whole
 from kreg.graph.builder import Builder, Value
 
 from ..movement.axes import axis_of
@@ -17,7 +20,7 @@ def ints(value: Integers) -> list[int]:
     """Many lists were attributes in early opsets, and are inputs now."""
     if value is None:
         return []
-    return [int(item) for item in (value.array.ravel() if isinstance(value, Value) else value)]
+    return [whole(item) for item in (value.array.ravel() if isinstance(value, Value) else value)]
 
 
 def axes_of(value: Integers, rank: int) -> list[int]:
@@ -44,13 +47,30 @@ def reduced(g: Builder, op: str, x: Value, axes: Sequence[int], keep: bool = Tru
     return g.call(op, x.stored, stored, keep_dims=keep).transpose([sorted(left).index(axis) for axis in left])
 
 
-def sliced(g: Builder, x: Value, ranges: Sequence[range]) -> Value:
+class Span(NamedTuple):
+    """As `range`, but its ends may be open sizes."""
+
+    start: int
+    stop: int
+    step: int = 1
+
+    @staticmethod
+    def within(extent: int, start: int, end: int, step: int) -> "Span":
+        """What a slice takes of an axis. Unlike Python, ONNX moves a start before the beginning onto the first."""
+        low, high = (0, extent) if step > 0 else (-1, extent - 1)
+        start, end = (max(at + extent, low) if at < 0 else min(at, high) for at in (start, end))
+        return Span(max(start, 0) if extent else start, end, step)
+
+
+def sliced(g: Builder, x: Value, ranges: Sequence[range | Span]) -> Value:
     """One range of positions for each axis."""
-    if list(ranges) == [range(extent) for extent in x.shape]:
+    counts = [max(cdiv(each.stop - each.start, each.step), 0) for each in ranges]
+    ranges = [each if count else Span(0, 0) for each, count in zip(ranges, counts, strict=True)]
+    if same(counts, x.shape) and all(each.step > 0 or n == 1 for each, n in zip(ranges, counts, strict=True)):
         return x
-    ranges = x.in_stored_order([each or range(0) for each in ranges])
+    ranges, counts = x.in_stored_order(ranges), x.in_stored_order(counts)
     if all(each.step == 1 for each in ranges):
-        return g.Slice(x.stored, [each.start for each in ranges], list(map(len, ranges))).transpose(x.perm)
+        return g.Slice(x.stored, [each.start for each in ranges], counts).transpose(x.perm)
     begin, end, strides = zip(*((each.start, each.stop, each.step) for each in ranges), strict=True)
     to_first = sum(1 << axis for axis, stop in enumerate(end) if stop < 0)
     return g.StridedSlice(x.stored, begin, end, strides, end_mask=to_first).transpose(x.perm)
@@ -61,7 +81,7 @@ def padded(g: Builder, x: Value, amounts: Sequence[Sequence[int]], value: Value 
     pads = x.in_stored_order([[max(amount, 0) for amount in pair] for pair in amounts])
     if np.any(pads):
         x = (g.Pad(x.stored, pads) if value is None else g.PadV2(x.stored, value, pads)).transpose(x.perm)
-    return sliced(g, x, [range(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, amounts, strict=True)])
+    return sliced(g, x, [Span(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, amounts, strict=True)])
 
 
 def taken(g: Builder, x: Value, axis: int, positions: Array) -> Value:

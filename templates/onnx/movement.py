@@ -7,10 +7,13 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError, Unsupported
+from kreg.core.expr import cdiv
+from kreg.core.size import example, is_open, same
 from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
+from kreg.registry.problems import broadcast
 
-from .axes import axes_of, axis_of, from_start, ints, padded, sliced, taken
+from .axes import Span, axes_of, axis_of, from_start, ints, padded, sliced, taken
 
 Attribute = Sequence[int] | None
 
@@ -28,12 +31,13 @@ def size_of(g: Builder, x: Value) -> Value:
 
 
 def constant_of_shape(g: Builder, dims: Value, *, value: Array | None = None) -> Value:
-    return g.constant(np.full(ints(dims), np.float32(0) if value is None else value.reshape(())))
+    return g.filled(ints(dims), np.float32(0) if value is None else value.reshape(()))
 
 
 def count(g: Builder, start: Value, limit: Value, delta: Value) -> Value:
     first, last, step = (x.array.item() for x in (start, limit, delta))
-    return g.constant(first + step * np.arange(max(math.ceil((last - first) / step), 0)), start.dtype)
+    steps = cdiv(last - first, step) if isinstance(step, int) else math.ceil((last - first) / step)
+    return g.counted(max(steps, 0), first, step, start.dtype)
 
 
 def eye_like(g: Builder, x: Value, *, k: int, dtype: int = 0) -> Value:
@@ -65,7 +69,8 @@ def transpose(g: Builder, x: Value, *, perm: Attribute = None) -> Value:
 
 
 def concat(g: Builder, *inputs: Value, axis: int) -> Value:
-    lead = max(inputs, key=lambda x: (not x.const, x.size))
+    # An input of open length may be a cache, which must be extended as it lies.
+    lead = max(inputs, key=lambda x: (not x.const, is_open(x.shape) and not x.layer, example(x.size)))
     if len(inputs) == 1:
         return lead
     parts = [x.transpose(np.argsort(lead.perm).tolist()) for x in inputs]
@@ -85,11 +90,12 @@ def slice_(
     g: Builder, x: Value, *given: Value | None, starts: Attribute = None, ends: Attribute = None, axes: Attribute = None
 ) -> Value:
     first, last, named, steps = map(ints, [*given, None, None][:4] if given else (starts, ends, axes, None))
-    ranges = [range(extent) for extent in x.shape]
+    ranges = [Span(0, extent) for extent in x.shape]
     entries = zip(axes_of(named or range(len(first)), x.rank), first, last, steps or [1] * len(first), strict=True)
     for axis, start, end, step in entries:
-        # Unlike Python, ONNX moves a start before the beginning onto the first element, whichever way it walks.
-        ranges[axis] = ranges[axis][max(start, -x.shape[axis]) : end : step]
+        if not step:
+            raise KregError("a step is 0")
+        ranges[axis] = Span.within(x.shape[axis], start, end, step)
     return sliced(g, x, ranges)
 
 
@@ -122,8 +128,8 @@ def pad(
 
 
 def expand(g: Builder, x: Value, dims: Value) -> Value:
-    shape = np.broadcast_shapes(x.shape, tuple(ints(dims)))
-    return x.reshape(shape) if math.prod(shape) == x.size else g.BroadcastTo(x, shape)
+    shape = broadcast(x.shape, tuple(ints(dims)))
+    return x.reshape(shape) if same(math.prod(shape), x.size) else g.BroadcastTo(x, shape)
 
 
 def tile(g: Builder, x: Value, repeats: Value) -> Value:
@@ -162,9 +168,9 @@ def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: in
 
 
 def triangle(g: Builder, x: Value, k: Value | None = None, *, upper: int) -> Value:
-    rows, cols = np.indices(x.shape[-2:])
-    offset = k.array.item() if k else 0
-    return g.SelectV2(g.constant(cols - rows >= offset if upper else cols - rows <= offset), x, 0)
+    (rows, cols), offset = x.shape[-2:], k.array.item() if k else 0
+    diagonal = g.counted(rows, offset).reshape((rows, 1))
+    return g.SelectV2(g.call("GreaterEqual" if upper else "LessEqual", g.counted(cols), diagonal), x, 0)
 
 
 def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:

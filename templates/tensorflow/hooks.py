@@ -4,6 +4,8 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.dtypes import dtype_named
+from kreg.core.expr import cdiv
+from kreg.core.size import is_open
 from kreg.graph.builder import Builder, Value
 
 
@@ -20,7 +22,7 @@ def rank_of(g: Builder, x: Value) -> Value:
 
 
 def filled_like(g: Builder, x: Value, *, value: int) -> Value:
-    return g.constant(np.full(x.shape, value), x.dtype)
+    return g.filled(x.shape, value, x.dtype)
 
 
 def cast(g: Builder, x: Value, *, DstT: str) -> Value:
@@ -28,7 +30,10 @@ def cast(g: Builder, x: Value, *, DstT: str) -> Value:
 
 
 def count(g: Builder, start: Value, limit: Value, delta: Value) -> Value:
-    return g.constant(np.arange(start.array.item(), limit.array.item(), delta.array.item()), start.dtype)
+    first, last, step = (x.array.item() for x in (start, limit, delta))
+    if is_open((first, last)):
+        return g.counted(max(cdiv(last - first, step), 0), first, step, start.dtype)
+    return g.constant(np.arange(first, last, step), start.dtype)
 
 
 def uniform(g: Builder, shape: Value, *, dtype: str) -> Value:

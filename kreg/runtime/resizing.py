@@ -1,0 +1,96 @@
+"""Runs a schedule that has open sizes, at whichever sizes a call has."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from kreg.core.case import Array, Arrays
+from kreg.core.plan import Scalar
+from kreg.core.schedule import Place, Port, Schedule
+from kreg.core.size import Size, at_sizes, evaluator, is_open, sizes_in
+from kreg.runtime.pipeline import Pipeline
+from kreg.runtime.session import Session
+
+_GROWTH = 1.5  # of an arena that is too small, so that rising sizes allocate only now and then
+
+
+class ResizablePipeline(Pipeline):
+    """Its `schedule` is at the first sizes. The ports with the keys in `state` lie in the caller's buffers."""
+
+    def __init__(
+        self,
+        session: Session,
+        schedule: Schedule,
+        sizes: Mapping[str, int],
+        state: Collection[str] = (),
+        make_room: Callable[[Session, Schedule], None] = lambda session, schedule: None,
+    ) -> None:
+        concrete = at_sizes(schedule, sizes)
+        make_room(session, concrete)
+        self.nbytes = concrete.peak_bytes
+        self._state = {key: _place(concrete.inputs[key]) for key in state}
+        super().__init__(session, concrete, borrowed=self._state.values())
+        kept = set(self._state.values())
+        self._outputs = {key: x for key, x in schedule.outputs.items() if concrete.outputs[key].location not in kept}
+        self._open_arenas = {index: size for index, size in enumerate(schedule.arenas) if is_open(size)}
+        self._capacities = {index: concrete.arenas[index] for index in self._open_arenas}
+        # For each Size's text, where it is used.
+        self._scalars: dict[str, list[tuple[Any, int, str]]] = {}
+        self._geometries: dict[str, list[tuple[int, int, tuple[Any, ...]]]] = {}
+        for number, (stage, executable) in enumerate(zip(schedule.stages, self.executables, strict=True)):
+            launches = [launch for launch in stage.plan.launches if not launch.once]
+            for at, (launch, (kernel, _, _)) in enumerate(zip(launches, executable.calls, strict=True)):
+                for index, arg in enumerate(launch.args):
+                    if isinstance(arg, Scalar) and isinstance(arg.value, Size):
+                        self._scalars.setdefault(arg.value.text, []).append((kernel, index, arg.dtype))
+                for size in sizes_in(launch.items):
+                    self._geometries.setdefault(size.text, []).append((number, at, launch.items))
+        others = [size.text for size in sizes_in([self._open_arenas, [port.tensor for port in self._outputs.values()]])]
+        self._texts = list(dict.fromkeys([*self._scalars, *self._geometries, *others]))
+        self._evaluate = evaluator(self._texts)
+        self._numbers = dict(zip(self._texts, self._evaluate(sizes), strict=True))
+
+    def bind_state(self, buffers: Mapping[str, Any]) -> None:
+        for key, place in self._state.items():
+            self._rebind(place.arena, buffers[key])
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        before, self._numbers = self._numbers, dict(zip(self._texts, self._evaluate(sizes), strict=True))
+        for text, number in self._numbers.items():
+            if number != before[text]:
+                for kernel, index, dtype in self._scalars.get(text, ()):
+                    self.session.set_value(kernel, index, Scalar(dtype, number))
+                for stage, at, items in self._geometries.get(text, ()):
+                    self._sequence.resize(stage, at, self._shape(items))
+        for index, size in self._open_arenas.items():
+            if (needed := self._numbers[size.text]) > self._capacities[index]:
+                self._capacities[index] = max(needed, min(int(needed * _GROWTH), self.session.device.max_buffer))
+                self._rebind(index, self.session.allocate(self._capacities[index]))
+
+    def _shape(self, extents: tuple[Any, ...]) -> tuple[int, ...]:
+        return tuple([self._numbers[extent.text] if isinstance(extent, Size) else extent for extent in extents])
+
+    def _rebind(self, arena: int, buffer: Any) -> None:
+        if self._arenas[arena] is not buffer:
+            self._arenas[arena] = buffer
+            for place in [place for place in self._regions if place.arena == arena]:
+                self._regions[place] = buffer
+                for executable, name in self.users(place):
+                    executable.bind(name, buffer)
+
+    def read(self) -> Arrays:
+        if not self._outputs:
+            self.session.finish()
+        return {
+            key: self._read(self.schedule.outputs[key], self._shape(port.tensor.shape))
+            for key, port in self._outputs.items()
+        }
+
+    def write(self, inputs: Mapping[str, Array]) -> None:
+        for key, port in self.schedule.inputs.items():
+            if key not in self._state and port.location:
+                self._write(port, inputs[key])
+
+
+def _place(port: Port) -> Place:
+    assert isinstance(port.location, Place)
+    return port.location

@@ -22,7 +22,7 @@ from kreg.frameworks.inputs import Slot, find_slot
 from kreg.frameworks.request import Request
 from kreg.graph.arguments import as_array, is_on_device
 from kreg.graph.graph import ImportedModel
-from kreg.graph.tracing import traced
+from kreg.graph.tracing import bound, traced
 from kreg.importers.examples import example_inputs, first_guess
 from kreg.store.pack import Pack, is_pack
 
@@ -164,8 +164,8 @@ def _decoder(engine: Engine, runner: ModelRunner) -> Model:
     specs = {key: Tensor(tuple(n or 1 for n in slot.shape or ()), slot.dtype) for key, slot in seen.required.items()}
 
     def outputs() -> dict[str, Tensor]:
-        arrays = {key: np.zeros(x.shape, numpy_dtype(x.dtype)) for key, x in (specs | caches.pasts(0)).items()}
-        graph = traced(engine.registry, model, arrays).graph
+        flags = {key: np.ones(x.shape, bool) for key, x in specs.items() if x.dtype == "bool" and x.size == 1}
+        graph, _ = bound(engine.registry, model, {**specs, **flags, **caches.pasts(0)})
         return {key: graph.tensors[graph.outputs[key]] for key in runner.output_names}
 
     return Model(runner, seen.slots, specs, outputs)

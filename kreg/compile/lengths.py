@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from kreg.compile.caches import KeyValueCaches
@@ -17,8 +18,9 @@ from kreg.compile.planner import Options, TensorTooLarge, plan_graph
 from kreg.core.case import Array, Arrays
 from kreg.core.errors import Unsupported
 from kreg.core.problem import Shape
-from kreg.core.size import OpenSizes, evaluator
+from kreg.core.size import OpenSizes, at_sizes, evaluator
 from kreg.graph.graph import ImportedModel
+from kreg.graph.ranges import RangeCheck
 from kreg.graph.tracing import bound
 from kreg.runtime.resizing import ResizablePipeline
 from kreg.runtime.session import Session
@@ -91,14 +93,15 @@ class OpenSizeRunner:
         signature = self._signature(inputs, varied, 0)
         if signature.sizes.examples and self._attempts < _MOST_SCHEDULES:
             try:
-                outputs = self._compile_and_run(signature, inputs, 0)
-                self._varied, self._attempts = varied, self._attempts + 1
-                self._compile_seconds = time.perf_counter() - began
-                return outputs
+                first_outputs = self._compile_and_run(signature, inputs, 0)
             except TensorTooLarge:
                 pass
             except Exception as error:  # code that was written for plain numbers may fail in any way
                 cause = _described(error)
+            else:
+                self._varied, self._attempts = varied, self._attempts + 1
+                self._compile_seconds = time.perf_counter() - began
+                return first_outputs()
         outputs = at_fixed_sizes()  # raises if the inputs are at fault, and then nothing is concluded
         self._first, self._attempts = self._first or shapes, self._attempts + bool(cause)
         self._fixed.add(identity)
@@ -116,11 +119,13 @@ class OpenSizeRunner:
             cause = ""
             for signature in () if self.fixed_because else self._decoding_signatures(inputs, past):
                 try:
-                    return self._compile_and_run(signature, inputs, past)
+                    first_outputs = self._compile_and_run(signature, inputs, past)
                 except Exception as error:
                     cause = _described(error)
+                else:
+                    return first_outputs()
             had_open_sizes = bool(self._matchers)
-            outputs = self._compile_and_run(self._signature(inputs, set(), past), inputs, past)
+            outputs = self._compile_and_run(self._signature(inputs, set(), past), inputs, past)()
             if cause and not had_open_sizes:
                 self.fixed_because = cause
                 _log.warning("the model is compiled again for each new token, which is slow: %s", cause)
@@ -170,26 +175,25 @@ class OpenSizeRunner:
                 if not (entry := self._engine.find((self._owner, match))):
                     self._matchers.remove(match)
                     return None
-                pipeline = entry.call
-                assert isinstance(pipeline, ResizablePipeline)
-                pipeline.resize(sizes)
-                self._bind_caches(pipeline)
-                return pipeline(inputs)
+                entry.call.resize(sizes)
+                self._bind_caches(entry.call)
+                return _checked(entry.note, sizes, inputs, entry.call(inputs))
         return None
 
     def _bind_caches(self, pipeline: ResizablePipeline) -> None:
         if self._caches:
             pipeline.bind_state(self._caches.buffers(pipeline))
 
-    def _compile_and_run(self, signature: _Signature, inputs: Mapping[str, Array], past: int) -> Arrays:
+    def _compile_and_run(self, signature: _Signature, inputs: Mapping[str, Array], past: int) -> Callable[[], Arrays]:
+        """The outputs come from a function, so that a failed check is not taken for a failure to compile."""
         engine, caches, slots = self._engine, self._caches, self._model.slots
         specs = {key: replace(slots[key].tensor(x), shape=signature.shapes[key]) for key, x in inputs.items()}
         given = specs | {key: inputs[key] for key in signature.flags}
-        graph = bound(engine.registry, self._model, given | (caches.pasts(signature.past) if caches else {}))
+        graph, checks = bound(engine.registry, self._model, given | (caches.pasts(signature.past) if caches else {}))
         if caches:
             graph = caches.in_graph(engine.registry, graph, signature.shapes)
         options = replace(self._options, state=tuple(caches.ports) if caches else ())
-        results: list[Arrays] = []
+        results: list[tuple[dict[str, int], Arrays]] = []
 
         def make(selector: Selector, session: Session) -> ResizablePipeline:
             schedule = plan_graph(selector, graph, options).schedule
@@ -202,13 +206,14 @@ class OpenSizeRunner:
             pipeline = ResizablePipeline(session, schedule, sizes, options.state, engine.make_room)
             self._bind_caches(pipeline)
             pipeline.try_out(inputs)
-            results.append(pipeline.read())
+            results.append((sizes, pipeline.read()))
             return pipeline
 
         call = engine.made(make)
-        engine.keep((self._owner, match := signature.matcher()), call)
+        engine.keep((self._owner, match := signature.matcher()), call, checks)
         self._matchers = [match, *self._matchers[: _MOST_SCHEDULES - 1]]
-        return results[0]
+        ((sizes, outputs),) = results
+        return partial(_checked, checks, sizes, inputs, outputs)
 
     def _count(self, identity: Hashable, seconds: float) -> None:
         """Shapes get programs of their own once they have taken as long as compiling does, and much of the time."""
@@ -218,6 +223,14 @@ class OpenSizeRunner:
         spent = self._seconds[identity]
         if spent > 2 * self._compile_seconds and spent > _SHARE_WORTH_FIXING * self._seconds.total():
             self._fixed.add(identity)
+
+
+def _checked(
+    checks: Mapping[str, RangeCheck], sizes: Mapping[str, int], inputs: Mapping[str, Array], outputs: Arrays
+) -> Arrays:
+    for key, check in checks.items():
+        at_sizes(check, sizes)(inputs[key] if key in inputs else outputs.pop(key))
+    return outputs
 
 
 def _described(error: Exception) -> str:

@@ -27,6 +27,7 @@ from kreg.graph.arguments import is_on_device
 from kreg.graph.builder import Draw, Value
 from kreg.graph.code import Code
 from kreg.graph.graph import Graph, ImportedModel, Layer
+from kreg.graph.ranges import RangeCheck
 from kreg.graph.tracing import GraphTracer, each_tensor
 from kreg.graph.value import NeedsHost
 from kreg.runtime.calls import to_device
@@ -72,6 +73,7 @@ class Segment:
     ending: Ending
     next: Position
     specs: tuple[Tensor, ...]  # of its results
+    checks: tuple[RangeCheck, ...]  # of its last results, which go no further
 
 
 class _Asked(BaseException):
@@ -196,7 +198,11 @@ class ModelRunner:
                     key, graph, given, options, batching=Batching(self._memory, splits, bool(batch))
                 )
             arrays = [*arrays, *entry.call(given)]
-        return segment, [arrays[index] for index in segment.results]
+        results = [arrays[index] for index in segment.results]
+        for check in reversed(segment.checks):
+            array = results.pop()
+            check(array.get() if is_on_device(array) else array)
+        return segment, results
 
     def _tracer(self, position: Position, arrays: Sequence[Array] | None = None) -> tuple[GraphTracer, dict[str, int]]:
         """Also, which of the position's arrays each tensor is. With `arrays`, they are constants."""
@@ -283,7 +289,7 @@ class ModelRunner:
         start: Position,
     ) -> tuple[Segment, Graph[Layer]]:
         builder, outputs, picks = tracer.builder, dict[str, Value](), list[int]()
-        for value in map(builder.dense, results):
+        for value in map(builder.dense, [*results, *(builder.value(check.name) for check in builder.checks)]):
             if value.name in indices and ending != "end":  # the caller's outputs are always copies
                 picks.append(indices[value.name])
             else:
@@ -295,7 +301,8 @@ class ModelRunner:
         reads = tuple(index for name, index in indices.items() if used[name])
         draws = tuple(draw for name, draw in builder.draws.items() if used[name])
         key = None if not outputs else start if not start.place else tuple(_structure(graph))
-        return Segment(key, reads, draws, tuple(picks), ending, after, tuple(map(_spec, results))), graph
+        specs = tuple(map(_spec, results))
+        return Segment(key, reads, draws, tuple(picks), ending, after, specs, tuple(builder.checks)), graph
 
     def _on_host(self, position: Position, arrays: list[Array]) -> tuple[Position, list[Array]]:
         """One operation, folded as if its inputs were constant."""

@@ -1,9 +1,9 @@
 """Builds a graph op by op, inferring shapes and folding constants on the way."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from kreg.graph import sized
 from kreg.graph.arguments import split_arguments, typed_inputs
 from kreg.graph.evaluator import evaluate, stored
 from kreg.graph.graph import Graph, Layer, grouped_inputs
+from kreg.graph.ranges import RangeCheck
 from kreg.graph.value import Value
 from kreg.registry import Op, Registry
 from kreg.registry.problems import TooManyElements
 
 __all__ = ["Builder", "Draw", "Value"]
 
+T = TypeVar("T")
 Draw = Callable[[np.random.Generator], Array]
 _SIZE_TYPES = ("int32", "int64")
 _WIDER = dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32") | {"uint32": "int64"}
@@ -42,6 +44,8 @@ class Builder:
         self.label = ""  # the model's node that is being bound; new tensors and layers are named after it
         self.ask: Callable[[str], Array] | None = None  # gives the values of a tensor that is not constant
         self.draws: dict[str, Draw] = {}  # the inputs that are filled at random for each call
+        self.checks: list[RangeCheck] = []
+        self._made: dict[Hashable, Any] = {}
         self._bounds: dict[str, list[Array]] = {}  # of random tensors: their values at each end of the draw's range
         self._dense: dict[tuple[str, Shape], Value] = {}
 
@@ -95,6 +99,20 @@ class Builder:
             self._bounds[value.name] = [stored(np.full(value.shape, bound), value.tensor) for bound in within]
         return value
 
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave the first time, for tensors that many nodes share."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def expect(self, value: Value, low: int, high: int, what: str) -> None:
+        """A call is refused unless every value lies from `low` to `high`. `what` names them in the message."""
+        check = RangeCheck(value.name, low, high, what)
+        if value.const:
+            check(value.array)
+        elif check not in self.checks:
+            self.checks.append(check)
+
     def array_of(self, name: str) -> Array:
         tensor = self.graph.tensors[name]
         if name in self.graph.constants:
@@ -124,6 +142,7 @@ class Builder:
     def forget_transposes(self) -> None:
         """For a caller that may have thrown away the layers that made them."""
         self._dense.clear()
+        self._made.clear()
 
     def basic(self, job: str, x: Value, *args: Any) -> Value:
         """Adds the op that templates/tensorflow/roles.toml names for a job. Moved data keeps its quantisation."""

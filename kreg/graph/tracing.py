@@ -21,6 +21,7 @@ from kreg.graph.builder import Builder
 from kreg.graph.code import Code
 from kreg.graph.evaluator import Known, stored, value_of
 from kreg.graph.graph import Graph, ImportedModel, Layer, Operation
+from kreg.graph.ranges import RangeCheck
 from kreg.graph.value import NeedsHost, Value
 from kreg.registry import Registry
 
@@ -124,8 +125,13 @@ def cannot_run(problems: Sequence[tuple[str, str, str]]) -> Unsupported:
     return Unsupported("\n".join(["the graph cannot run:", *lines]))
 
 
-def bound(registry: Registry, model: ImportedModel, inputs: Mapping[str, Tensor | Array]) -> Graph[Layer]:
-    """The model as one straight graph for any values of its inputs, whose sizes may be open. Arrays are constants."""
+def bound(
+    registry: Registry, model: ImportedModel, inputs: Mapping[str, Tensor | Array]
+) -> tuple[Graph[Layer], dict[str, RangeCheck]]:
+    """The model as one straight graph for any values of its inputs, whose sizes may be open. Arrays are constants.
+
+    Also, what must be checked in each call, by the key of an input or of an added output.
+    """
     tracer = GraphTracer(registry, model, Code(model.graph, model.state))
     builder = tracer.builder
 
@@ -146,11 +152,17 @@ def bound(registry: Registry, model: ImportedModel, inputs: Mapping[str, Tensor 
         if tracer.place <= before and max(len(builder.graph.layers), *tracer.turns.values()) > MAX_TURNS:
             raise Unsupported("its loops are too long to unroll")
     builder.label = ""
-    graph = builder.finish(tracer.outputs())
+    keys = {name: key for key, name in builder.graph.inputs.items()}
+    checks: dict[str, RangeCheck] = {}
+    for check in builder.checks:
+        key = keys.pop(check.name, None)
+        checks[key or f"{check.what} ({len(checks)})"] = check
+    added = {key: builder.value(check.name) for key, check in checks.items() if key not in inputs}
+    graph = builder.finish(tracer.outputs() | added)
     if tracer.new_state() or builder.draws.keys() & graph.uses().keys():
         raise Unsupported("it changes variables, or draws random numbers")
     graph.inputs = {key: name for key, name in graph.inputs.items() if name not in builder.draws}
-    return graph
+    return graph, checks
 
 
 @dataclass
@@ -213,6 +225,8 @@ class _Straightener:
             outputs = {key: value for key, value in found.items() if isinstance(value, Value)}
         else:
             outputs = tracer.outputs()
+        for check in () if self.recorded else builder.checks:
+            check(value_of(builder.registry, builder.producers, check.name, self._known, self.arrays, rounded=True))
         builder.label = ""
         result.graph = builder.finish(outputs)
         unread = builder.draws.keys() - result.graph.uses().keys()

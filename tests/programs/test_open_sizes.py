@@ -17,14 +17,16 @@ ENCODER = """g (int64[B, L] ids, float[B, L] mask) => (float[B, L, 16] y, float[
     q = Transpose <perm = [0, 2, 1, 3]> (r) k = Transpose <perm = [0, 2, 3, 1]> (r)
     s = MatMul (q, k) bias = Unsqueeze (mask, middle) biased = Add (s, bias) shares = Softmax (biased)
     o = MatMul (shares, q) t = Transpose <perm = [0, 2, 1, 3]> (o) like = Shape (x) joined = Reshape (t, like)
-    y = Add (joined, x) total = ReduceSum <keepdims = 0> (y, one) count = Cast <to = 1> (length) mean = Div (total, count)
+    y = Add (joined, x) total = ReduceSum <keepdims = 0> (y, one)
+    count = Cast <to = 1> (length) mean = Div (total, count)
 }"""
 DECODER = """g (int64[B, T] ids, int64[B, S] attention_mask, float[B, 2, P, 8] past_key, float[B, 2, P, 8] past_value)
     => (float[B, 2, T, 8] y, float[B, 2, S, 8] present_key, float[B, 2, S, 8] present_value) {
     x = Gather (table, ids) r = Reshape (x, heads) q = Transpose <perm = [0, 2, 1, 3]> (r) v = Tanh (q)
     present_key = Concat <axis = 2> (past_key, q) %s
     ps = Shape (past_key) before = Gather (ps, two) ms = Shape (attention_mask) after = Gather (ms, one)
-    own = Range (before, after, one) seen = Range (zero, after, one) rows = Unsqueeze (own, last) causal = LessOrEqual (seen, rows)
+    own = Range (before, after, one) seen = Range (zero, after, one) rows = Unsqueeze (own, last)
+    causal = LessOrEqual (seen, rows)
     flags = Cast <to = 9> (attention_mask) kept = Unsqueeze (flags, middle) shown = And (causal, kept)
     k = Transpose <perm = [0, 1, 3, 2]> (present_key) s = MatMul (q, k) masked = Where (shown, s, hidden)
     shares = Softmax (masked) y = MatMul (shares, present_value)
@@ -90,7 +92,8 @@ def test_new_lengths_and_batches_compile_nothing(encoder, by_runtime):
 def test_a_branch_on_a_size_is_taken_anew_for_each(onnx_file):
     text = """g (float[N] x) => (float[N] y) {
         n = Size (x) c = Equal (n, special)
-        y = If (c) <then_branch = t () => (float[] a) { a = Neg (x) }, else_branch = e () => (float[] b) { b = Abs (x) }>
+        y = If (c) <then_branch = t () => (float[] a) { a = Neg (x) },
+            else_branch = e () => (float[] b) { b = Abs (x) }>
     }"""
     model = kreg.load(onnx_file(text, special=37))
     for length in (5, 6, 36, 37, 38, 1, 0, 37):
@@ -140,6 +143,18 @@ def test_a_cache_on_the_device_gives_what_past_and_present_do(decoder, by_runtim
 def test_a_context_needs_a_decoder(encoder, context, cause):
     with pytest.raises(KregError, match=cause):
         kreg.load(encoder, context=context)
+
+
+@pytest.mark.parametrize("lengths", [[3], [3, 4, 5]], ids=["fixed", "open"])
+def test_what_a_mapping_expects_is_checked_in_each_call(onnx_file, tmp_path, lengths):
+    (tmp_path / "hook.py").write_text("def within(g, x):\n    g.expect(x, 0, x.size, 'a count')\n    return x\n")
+    (tmp_path / "registry.toml").write_text('[onnx."own.Within"]\nhook = "hook.py:within"\n')
+    path = onnx_file("g (int64[N] x) => (int64[N] y) { d = Add (x, x) w = own.Within (d) y = Add (w, x) }")
+    model = kreg.load(path, registry=tmp_path / "registry.toml")
+    for length in lengths:
+        assert model(np.ones(length, int))["y"].tolist() == [3] * length
+    with pytest.raises(KregError, match=f"a count must be from 0 to {length}, not 6"):
+        model(np.full(length, 3))
 
 
 def test_an_update_leaves_its_input_as_it_was():

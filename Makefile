@@ -26,7 +26,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e ".[cpu,tf,onnx,numba,cluster,dev]"
+	$(BIN)/pip install -e ".[cpu,tf,onnx,gguf,numba,cluster,dev]"
 	touch $@ .venv/demo.stamp
 
 # The cpu extra holds a runtime for x86-64 alone.

@@ -21,25 +21,27 @@ import time
 from pathlib import Path
 
 BYTES_A_SECOND, DELAY_SECONDS = 20e6, 0.005
+LEDGER = struct.Struct("dqq")  # for one direction: when the pipe is next free, its bytes so far, and its turns to speak
 
 
-def arrival(ledger: int, nbytes: int) -> float:
-    """Books the pipe, which is busy until the time in the `ledger` file."""
+def arrival(ledger: int, nbytes: int, begins_turn: bool) -> float:
+    """Books the pipe."""
     fcntl.flock(ledger, fcntl.LOCK_EX)
-    (free,) = struct.unpack("d", os.pread(ledger, 8, 0) or bytes(8))
+    free, carried, turns = LEDGER.unpack(os.pread(ledger, LEDGER.size, 0) or bytes(LEDGER.size))
     sent = max(free, time.monotonic()) + nbytes / BYTES_A_SECOND
-    os.pwrite(ledger, struct.pack("d", sent), 0)
+    os.pwrite(ledger, LEDGER.pack(sent, carried + nbytes, turns + begins_turn), 0)
     fcntl.flock(ledger, fcntl.LOCK_UN)
     return sent + DELAY_SECONDS
 
 
-def carry(source: int, target: int, ledger_file: Path) -> None:
+def carry(source: int, target: int, ledger_file: Path, last_to_speak: list[int]) -> None:
     ledger = os.open(ledger_file, os.O_RDWR | os.O_CREAT)
     in_flight: queue.Queue[tuple[float, bytes]] = queue.Queue()
 
     def take_in() -> None:
         while data := os.read(source, 1 << 16):
-            in_flight.put((arrival(ledger, len(data)), data))
+            in_flight.put((arrival(ledger, len(data), last_to_speak != [source]), data))
+            last_to_speak[:] = [source]
         in_flight.put((0.0, b""))
 
     threading.Thread(target=take_in, daemon=True).start()
@@ -55,8 +57,9 @@ def act_as_ssh(folder: Path, command: str) -> int:
     shell = subprocess.Popen(["sh", "-c", command], stdin=their_input, stdout=their_output)
     os.close(their_input)
     os.close(their_output)
-    threading.Thread(target=carry, args=(0, inward, folder / "inward"), daemon=True).start()
-    carry(outward, 1, folder / "outward")
+    last_to_speak: list[int] = []
+    threading.Thread(target=carry, args=(0, inward, folder / "inward", last_to_speak), daemon=True).start()
+    carry(outward, 1, folder / "outward", last_to_speak)
     return shell.wait()
 
 
@@ -70,6 +73,11 @@ def trials_a_second(device: str, seconds: float, settings: dict[str, str]) -> fl
             subprocess.run([*kreg, *command, "--device", device], env=environment, check=True, stdout=subprocess.PIPE)
         with contextlib.closing(sqlite3.connect(next(Path(home).glob("*.sqlite")))) as results:
             count, span = results.execute("SELECT count(*), max(time) - min(time) FROM trials").fetchone()
+        for file in Path(home).glob("*ward"):
+            _, carried, turns = LEDGER.unpack(file.read_bytes())
+            print(
+                f"{file.name}, for each of {count} trials: {carried / count / 1e3:.0f} KB in {turns / count:.1f} turns"
+            )
     return (count - 1) / span
 
 

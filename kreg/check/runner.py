@@ -64,8 +64,8 @@ def default_slots(device: Device) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     hardware = device.hardware
     if hardware.address:
-        # One more than there are cores, since each waits for the link at times. A board's memory is its system's too.
-        return max(1, min(hardware.cores + 1, cores + 1, _MOST_AGENTS, hardware.global_memory >> 31))
+        # Three for every two cores, since each waits for the link at times. A board's memory is its system's too.
+        return max(1, min((3 * min(hardware.cores, cores) + 1) // 2, _MOST_AGENTS, hardware.global_memory >> 31))
     return max(1, min(cores, 16, hardware.global_memory >> 30))
 
 

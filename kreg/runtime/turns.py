@@ -22,16 +22,19 @@ class Turns:
 
     def __init__(self, device: Device, among: str = "") -> None:
         device = device.hardware
+        # Agents take turns among themselves, so that nobody waits through another's round trips. They do not stop
+        # each other's compilers, though, which a CPU device needs.
+        self._left_to_agents = bool(device.address) and device.kind != "cpu"
         # Every CPU runtime runs on the same processor.
         hardware = "cpu" if device.kind == "cpu" else [device.key, *map(os.environ.get, _SELECTORS)]
         name = digest(device.address, hardware, among, length=12)
         self._stem = Path(tempfile.gettempdir()) / f"kreg-{os.getuid()}-{name}"
 
     def shared(self) -> contextlib.AbstractContextManager[None]:
-        return self._turn(fcntl.LOCK_SH)
+        return contextlib.nullcontext() if self._left_to_agents else self._turn(fcntl.LOCK_SH)
 
     def alone(self) -> contextlib.AbstractContextManager[None]:
-        return self._turn(fcntl.LOCK_EX)
+        return contextlib.nullcontext() if self._left_to_agents else self._turn(fcntl.LOCK_EX)
 
     @contextlib.contextmanager
     def _turn(self, mode: int) -> Iterator[None]:

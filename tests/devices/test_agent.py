@@ -1,6 +1,7 @@
 """The agent, through a pipe. Those that need sshd or an emulator are in test_real_links.py."""
 
 import contextlib
+import fcntl
 import json
 import os
 import random
@@ -8,7 +9,7 @@ import signal
 import struct
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import numpy as np
@@ -152,6 +153,22 @@ def test_tensors_cross_once_and_a_known_output_not_at_all(remote, monkeypatch):
     assert checked_run(second, Guards.of(second)) == 1  # the input was on the target's disk
 
 
+def test_timing_waits_for_other_agents_work_and_not_for_their_links(board, remote):
+    timer, other = Session.open(remote), Session.open(remote)
+    watch = timer.stopwatch(Executable(timer, plan_of("y[i] = -x[i];")).enqueue)
+    other.fill(other.allocate(16), 7, 0, 16)
+    os.write(other.link._to, other.link._batch)  # and the rest of that batch never comes
+    assert watch.sample() > 0
+    at_work = os.open(board.home / "agent/store", os.O_RDONLY)
+    fcntl.flock(at_work, fcntl.LOCK_SH)
+    timer.finish()
+    with ThreadPoolExecutor() as pool:
+        sample = pool.submit(watch.sample)
+        waited = wait([sample], 0.2).not_done
+        os.close(at_work)
+    assert waited and sample.result() > 0
+
+
 def test_a_damaged_store_is_a_miss(board, remote):
     def compiled():
         session = Session.open(remote)
@@ -209,8 +226,8 @@ def said(program, frames, **settings):
         (encode("SYNC")[:7], "cut short"),
         (encode("LIMIT", 1, data=b"abc")[:-1], "cut short"),
         (encode("LIMIT"), "wrong count"),
-        (struct.pack("<HHIQ", 1, len(COMMANDS), 0, 0), "no such command"),
-        (struct.pack("<HHIQ", 1, 0, 0, 2**64 - 1), "no memory"),
+        (struct.pack("<HHIQ", CONSTANTS["PROTOCOL_VERSION"], len(COMMANDS), 0, 0), "no such command"),
+        (struct.pack("<HHIQ", CONSTANTS["PROTOCOL_VERSION"], 0, 0, 2**64 - 1), "no memory"),
         (encode("FINISH"), "no device is open"),
     ],
 )
@@ -249,7 +266,7 @@ def test_every_command_under_the_sanitiser(sanitised, remote, fast_runtime, monk
     for size in (0, 1, 127, 128, 129, 256, 600):
         assert session.link.ask("FETCH", spare.number, 0, 0, 0, size)[:16] == digest_of(X.view("u1")[:size])
     with pytest.raises(link.LinkLost, match="bad frame: a timed command is cut short"):
-        session.link.ask("TIME", 1, 0, data=encode("FLUSH")[:-1])
+        session.link.ask("TIME", 1, 0, data=struct.pack("<Q", 1) + encode("FLUSH")[:-1])
 
 
 # As a Pixel's library, which hands out its functions once it is switched on. It allows any kernel 32 work-items.

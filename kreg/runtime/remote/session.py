@@ -30,6 +30,7 @@ from kreg.runtime.timing import Span, Stopwatch
 _WORTH_KEEPING = 1 << 10  # bytes; a smaller tensor is sent each time
 _WORTH_ASKING = 1 << 16  # sending less takes no longer than asking whether the target has it
 _DEMANDS = _TIMES = struct.Struct("<QQ")
+_WORTH_WARMING = 0.05  # seconds; a cold start hardly shows in a longer batch
 _MOST_KEPT = 1 << 28  # bytes of tensors in the agent's memory
 
 
@@ -216,14 +217,17 @@ class _AgentStopwatch(Stopwatch):
     """The agent holds the clock, so the link is no part of any time."""
 
     def __init__(self, link: Link, enqueue: Callable[[], object], hold: Callable[[float], object] | None) -> None:
-        self._link = link
+        self._link, self._is_short = link, False
         super().__init__(enqueue, link.sync, hold)
 
     def _spans(self, batches: Sequence[int]) -> list[Span]:
         head, call = self._link.recorded(self._start_hold), self._link.recorded(self._enqueue)
-        replies = [self._link.send("TIME", calls, len(head), data=head + call) for calls in batches]
-        times = (_TIMES.unpack(self._link.result(reply)) for reply in replies)
-        return [Span(queueing / 1e9, total / 1e9) for queueing, total in times]
+        # Since the last round trip the device has idled, or served other agents. One more call warms it again.
+        repeats = [1] * self._is_short + list(batches)
+        times = self._link.ask("TIME", len(repeats), len(head), data=np.array(repeats, "<u8").tobytes() + head + call)
+        spans = [Span(queueing / 1e9, total / 1e9) for queueing, total in _TIMES.iter_unpack(times)][self._is_short :]
+        self._is_short = all(span.total < _WORTH_WARMING for span in spans)
+        return spans
 
 
 def place_in(memory: Handle, offset: int = 0, extent: tuple[int, ...] = ()) -> tuple[int, ...]:

@@ -51,6 +51,9 @@ void store_open(const char *folder);
 kreg_bytes store_claim(const char *name);
 void store_put(kreg_bytes content);
 void store_abandon(void);
+/* Turns on the device, among the agents of this store. None lasts while an agent waits for its link. */
+void take_turn(int alone);
+void end_turn(void);
 
 /* digest.c */
 void digest_of(const void *data, size_t size, unsigned char digest[DIGEST_BYTES]);

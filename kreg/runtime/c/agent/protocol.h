@@ -4,14 +4,15 @@
    To the agent go commands: a command_header, `count` 64-bit numbers, and `size` bytes of data.
    From it come the line GREETING and then packets: one byte for the kind, a 32-bit size, and that many bytes.
    The ANSWERS packets join into a stream of answers, each an answer_header and `size` bytes.
-   Only a command that has a result, or that fails, is answered. After a failure nothing is launched until SYNC. */
+   Only a command that has a result, or that fails, is answered. After a failure nothing is launched until SYNC.
+   The agents of one folder take turns: while one carries out TIME, no other uses its device. */
 #ifndef KREG_PROTOCOL_H
 #define KREG_PROTOCOL_H
 
 #include <stdint.h>
 
-#define PROTOCOL_VERSION 1
-#define GREETING "kreg-agent 1"
+#define PROTOCOL_VERSION 2
+#define GREETING "kreg-agent 2"
 #define MOST_NUMBERS 10
 #define MOST_HANDLES 1048576
 #define DIGEST_BYTES 16
@@ -56,7 +57,8 @@ typedef struct {
     COMMAND(RUN, 10)     /* the same, microseconds allowed, whether it compiles first -> nanoseconds taken */       \
     COMMAND(FLUSH, 0)                                                                                               \
     COMMAND(FINISH, 0)                                                                                              \
-    COMMAND(TIME, 2)     /* repeats, bytes that run only once; commands -> nanoseconds to queue, and to finish */
+    COMMAND(TIME, 2)     /* batches, bytes that run once in each; each batch's repeats, then commands                \
+                            -> for each batch, the nanoseconds to queue it and to finish it */
 
 #define FAILED 1          /* the data says why */
 #define REWRITE_FAILED 2  /* the same, for a rewritten binary */

@@ -42,7 +42,7 @@ void allow(uint64_t microseconds) {
 
 static void reply(int status, const void *data, size_t size) {
     const answer_header header = {state->index, status, size};
-    allow(0); /* a slow link is not a slow kernel */
+    allow(0), end_turn(); /* a slow link is not a slow kernel, and holds up no other agent */
     fwrite(&header, sizeof header, 1, answers_out);
     if (size) fwrite(data, 1, size, answers_out);
 }
@@ -154,20 +154,35 @@ static int carry_out_nested(const unsigned char *at, const unsigned char *end) {
     return status;
 }
 
-int do_TIME(const request *given) {
-    if (given->numbers[1] > given->size) bad_frame("a timed command is cut short");
-    const unsigned char *repeated = given->data + given->numbers[1];
-    uint64_t taken[2];
+/* The commands from `once` run once, and those from `repeated` to `end` many times. */
+static int time_batch(const unsigned char *once, const unsigned char *repeated, const unsigned char *end,
+                      uint64_t repeats, uint64_t taken[2]) {
+    allow(usual_limit);
     int status = driver.cl.Finish(driver.queue);
     const uint64_t began = nanoseconds();
-    if (!status) status = carry_out_nested(given->data, repeated);
-    for (uint64_t i = 0; i < given->numbers[0] && !status; i++)
-        status = carry_out_nested(repeated, given->data + given->size);
+    if (!status) status = carry_out_nested(once, repeated);
+    for (uint64_t i = 0; i < repeats && !status; i++) status = carry_out_nested(repeated, end);
     taken[0] = nanoseconds() - began;
-    if (status || (status = driver.cl.Finish(driver.queue))) return status;
+    if (!status) status = driver.cl.Finish(driver.queue);
     taken[1] = nanoseconds() - began;
-    answer(taken, sizeof taken);
-    return 0;
+    return status;
+}
+
+int do_TIME(const request *given) {
+    const uint64_t batches = given->numbers[0], once_size = given->numbers[1];
+    uint64_t repeats;
+    if (batches > given->size / sizeof repeats || once_size > given->size - batches * sizeof repeats)
+        bad_frame("a timed command is cut short");
+    const unsigned char *once = given->data + batches * sizeof repeats;
+    uint64_t(*taken)[2] = must_allocate(batches * sizeof *taken);
+    int status = 0;
+    for (size_t i = 0; i < batches && !status; i++) {
+        memcpy(&repeats, given->data + i * sizeof repeats, sizeof repeats);
+        status = time_batch(once, once + once_size, given->data + given->size, repeats, taken[i]);
+    }
+    if (!status) answer(taken, (size_t)batches * sizeof *taken);
+    free(taken);
+    return status;
 }
 
 static void receive(void *into, size_t size) {
@@ -187,9 +202,11 @@ static void carry_out_next(void) {
     const int launches =
         header.command == COMMAND_LAUNCH || header.command == COMMAND_RUN || header.command == COMMAND_TIME;
     *driver.error = 0;
+    /* Opening a context stalls a GPU, and every command from WRITE on gives it work. */
+    if (header.command == COMMAND_OPEN || header.command >= COMMAND_WRITE) take_turn(header.command == COMMAND_TIME);
     allow(usual_limit);
     const int status = launches && failed_since_sync ? 0 : KNOWN[header.command].carry_out(&given);
-    allow(0);
+    allow(0), end_turn();
     free(data);
     if (status) reply(status, driver.error, strlen(driver.error)), failed_since_sync = 1;
     state->index++;

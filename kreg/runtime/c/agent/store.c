@@ -1,8 +1,8 @@
 /* Binaries and tensors on the target's disk. A file is its content and then that content's digest.
    A disk that is full or read-only costs a rebuild or a transfer, and nothing more. */
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -13,7 +13,7 @@
 #include "agent.h"
 
 #define DEFAULT_LIMIT_MB 512
-#define PATIENCE 3000 /* ticks to wait for another agent's claim, whose link may be dead */
+#define PATIENCE 30 /* seconds to wait for another agent, whose link or driver may be dead */
 
 typedef struct {
     time_t used;
@@ -21,7 +21,7 @@ typedef struct {
     char name[80];
 } stored_file;
 
-static int store_folder = -1, claimed = -1;
+static int store_folder = -1, gate = -1, claimed = -1, has_turn;
 static uint64_t store_limit, untrimmed;
 
 static int newest_first(const void *a, const void *b) {
@@ -54,11 +54,39 @@ static void trim(void) {
     if (listing) closedir(listing);
 }
 
+static void interrupt(int signal_number) { (void)signal_number; }
+
+/* Returns whether patience ran out. A file system without locks makes nobody wait. */
+static int await_lock(int descriptor, int mode) {
+    struct sigaction ending_the_wait;
+    if (!flock(descriptor, mode | LOCK_NB)) return 0;
+    memset(&ending_the_wait, 0, sizeof ending_the_wait);
+    ending_the_wait.sa_handler = interrupt;
+    sigaction(SIGALRM, &ending_the_wait, NULL);
+    alarm(PATIENCE);
+    const int failed = flock(descriptor, mode);
+    return !alarm(0) && failed;
+}
+
+/* Whoever waits holds the gate, so a stream of sharers cannot starve one who needs to be alone. */
+void take_turn(int alone) {
+    await_lock(gate, LOCK_EX);
+    await_lock(store_folder, alone ? LOCK_EX : LOCK_SH);
+    flock(gate, LOCK_UN);
+    has_turn = 1;
+}
+
+void end_turn(void) {
+    if (has_turn) flock(store_folder, LOCK_UN);
+    has_turn = 0;
+}
+
 void store_open(const char *folder) {
     const char *megabytes = getenv("KREG_CACHE_LIMIT_MB");
     store_limit = (uint64_t)(megabytes ? strtoul(megabytes, NULL, 10) : DEFAULT_LIMIT_MB) << 20;
     mkdir(folder, 0700);
     store_folder = open(folder, O_RDONLY | O_CLOEXEC);
+    gate = openat(store_folder, "..", O_RDONLY | O_CLOEXEC);
     untrimmed = store_limit; /* so that the first write trims */
 }
 
@@ -68,15 +96,11 @@ void store_abandon(void) {
 }
 
 kreg_bytes store_claim(const char *name) {
-    const struct timespec moment = {0, 2000000};
     const kreg_bytes none = {NULL, 0};
     unsigned char digest[DIGEST_BYTES];
     store_abandon();
     if ((claimed = openat(store_folder, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) < 0) return none;
-    for (const uint32_t give_up = ticks() + PATIENCE; flock(claimed, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;) {
-        if (ticks() > give_up) return store_abandon(), none;
-        nanosleep(&moment, NULL);
-    }
+    if (await_lock(claimed, LOCK_EX)) return store_abandon(), none;
     kreg_bytes content = kreg_read_all(fdopen(dup(claimed), "rb"));
     if (content.size > DIGEST_BYTES) {
         digest_of(content.data, content.size -= DIGEST_BYTES, digest);

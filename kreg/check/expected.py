@@ -1,7 +1,10 @@
 """The error model: what each output should be, and how far from it a right kernel can land."""
 
+import itertools
 import math
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +15,7 @@ from kreg.check.workload import Expected, Noise, Tolerance, Update, Workload
 from kreg.core.case import Array, Arrays, Case
 from kreg.core.dtypes import DTYPES
 from kreg.core.errors import KregError
-from kreg.core.problem import Problem, Tensor
+from kreg.core.problem import Problem, Shape, Tensor
 from kreg.registry import Registry
 
 __all__ = ["Expected", "Tolerance", "TooLarge", "Workload", "prepare"]
@@ -24,6 +27,7 @@ NOISE_CEILING = 2.0**-14  # rounding to 10 bits leaves noise of 2**-12.3 or more
 REDUCED_FACTOR = 16  # the most that a factor counts for against the roundoff of tf32, fp16 and bf16
 _SAMPLE = 1 << 16  # elements that statistics are taken from
 _LARGE = 1 << 20  # past this many elements, values are kept and compared in float32
+_BLOCK = 1 << 16  # elements
 _BYTES_PER_ELEMENT = 24  # a tensor, its float64 copy, and its magnitudes
 
 
@@ -284,6 +288,39 @@ def _compact(expected: Expected) -> Expected:
 
 
 def _through_epilogue(registry: Registry, problem: Problem, inputs: Arrays, start: _Bound, model: _Model) -> _Bound:
+    """Each step is evaluated five times or more, so a large output goes in blocks that stay in cache, on every core."""
+    operands = {name: inputs[name] for step in problem.epilogue for name in step.operands if name in inputs}
+    shape = start.value.shape
+    if start.value.size <= 2 * _BLOCK:
+        return _through_steps(registry, problem, operands, start, model)
+    value, error = np.empty(shape), np.empty(shape)
+
+    def carry(block: tuple[slice, ...]) -> None:
+        own = {name: _part(array.reshape(problem.inputs[name].shape), block) for name, array in operands.items()}
+        first = _Bound(start.value[block], None if start.error is None else start.error[block], start.value[block])
+        with np.errstate(all="ignore"):
+            last = _through_steps(registry, problem, own, first, model)
+        value[block], error[block] = last.value, last.error
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(carry, _blocks(shape)))
+    return _Bound(value, error, error / max(model.growth, ROUNDOFF))
+
+
+def _blocks(shape: Shape) -> Iterator[tuple[slice, ...]]:
+    """Cuts an array of this shape into runs of at most _BLOCK elements."""
+    steps = [max(_BLOCK // math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
+    cuts = ([slice(at, at + step) for at in range(0, extent, step)] for extent, step in zip(shape, steps, strict=True))
+    return itertools.product(*cuts)
+
+
+def _part(array: Array, block: tuple[slice, ...]) -> Array:
+    """What broadcasts to a block of the output."""
+    cuts = zip(block[len(block) - array.ndim :], array.shape, strict=True)
+    return array[*(cut if extent > 1 else slice(None) for cut, extent in cuts), ...]
+
+
+def _through_steps(registry: Registry, problem: Problem, inputs: Arrays, start: _Bound, model: _Model) -> _Bound:
     """Carries the allowance through each step by the step's steepest slope within it."""
     (output,) = problem.outputs.values()
     # A trailing launch reads the op's result back from its storage type.

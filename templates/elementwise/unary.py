@@ -1,6 +1,5 @@
 """References for the elementwise ops of one input."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,24 +8,11 @@ from kreg.core.case import Array
 
 SELU_SCALE = 1.0507009873554805
 SELU_SCALE_ALPHA = 1.7580993408473768
-_CHUNK = 1 << 16
 
 
 def _of_x(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """Hooks get their arguments by name, which NumPy's functions do not take."""
     return lambda x: function(x)
-
-
-def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    """For the functions that NumPy lacks. Chunks bound the number of Python floats alive at once."""
-
-    def apply(x: Array) -> Array:
-        flat, result = x.reshape(-1), np.empty(x.size)
-        for start in range(0, x.size, _CHUNK):
-            result[start : start + _CHUNK] = list(map(function, flat[start : start + _CHUNK].tolist()))
-        return result.reshape(x.shape)
-
-    return apply
 
 
 absolute, negative, sign, square = map(_of_x, (np.abs, np.negative, np.sign, np.square))
@@ -37,7 +23,18 @@ sinh, cosh, tanh, asinh, acosh, atanh = map(_of_x, (np.sinh, np.cosh, np.tanh, n
 floor, ceil = map(_of_x, (np.floor, np.ceil))
 is_nan, is_inf, is_finite = map(_of_x, (np.isnan, np.isinf, np.isfinite))
 logical_not, invert = map(_of_x, (np.logical_not, np.invert))
-erf, erfc = map(_from_math, (math.erf, math.erfc))
+
+
+def erf(x: Array) -> Array:
+    from scipy import special  # slow to import
+
+    return special.erf(x)
+
+
+def erfc(x: Array) -> Array:
+    from scipy import special
+
+    return special.erfc(x)
 
 
 def rint(x: Array) -> Array:

@@ -11,6 +11,8 @@ from kreg.core.errors import KregError
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 
+from ..elementwise.unary import erfc
+
 
 def _axis(axis: int, rank: int) -> int:
     if not isinstance(axis, int) or not -rank <= axis < rank:
@@ -62,8 +64,8 @@ def layer_norm_samples(pick: Picker) -> Sample:
 
 def gelu(x: Array, approximate: bool) -> Array:
     if approximate:
-        return x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * np.vectorize(math.erfc, otypes=[np.float64])(-x / math.sqrt(2))
+        return x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
 
 def gelu_samples(pick: Picker) -> Sample:

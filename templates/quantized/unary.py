@@ -12,6 +12,7 @@ from kreg.core.errors import Unsupported
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 
+from ..elementwise.unary import erfc
 from . import picks
 from .fixedpoint import Grid, Requantizer, grid, high_product, rescale, shift_right, split_factor
 
@@ -58,7 +59,7 @@ def _gelu(x: Array, op: dict[str, Any]) -> Array:
     if op["approximate"]:
         inner = np.float32(math.sqrt(2 / math.pi)) * (x + np.float32(0.044715) * x * x * x)
         return x / 2 * (1 + np.tanh(inner.astype(np.float64)).astype(np.float32))
-    return x / 2 * np.vectorize(math.erfc)(x * np.float32(-math.sqrt(0.5))).astype(np.float32)
+    return x / 2 * erfc((x * np.float32(-math.sqrt(0.5))).astype(np.float64)).astype(np.float32)
 
 
 sigmoid, gelu = _real(_sigmoid), _real(_gelu)

@@ -109,3 +109,21 @@ def test_a_flushed_step_of_an_epilogue_may_be_scaled_up(registry):
     right = expected.value.astype(np.float32)
     assert judge("y", right * np.float32([0, 1]), expected, Tolerance()).wrong is None
     assert judge("y", right * np.float32([1, 0]), expected, Tolerance()).wrong is not None
+
+
+@pytest.mark.parametrize("block", [1, 4, 11, 36])
+def test_an_epilogue_in_blocks_has_the_allowance_of_the_whole(registry, monkeypatch, block):
+    steps = [
+        Step("AddV2", ("$0", "bias")),
+        Step("Gelu", ("$1",)),
+        Step("Mul", ("$2", "gate")),
+        Step("Sub", ("$3", "c")),
+    ]
+    operands = {"bias": Tensor((5,)), "gate": Tensor((3, 1, 5)), "c": Tensor(())}
+    problem = registry.with_epilogue(registry.problem("Exp", {"x": Tensor((3, 7, 5))}), steps, operands)
+    case = Case(problem, "edge", lambda: random_inputs(registry, problem))
+    whole = prepare(registry, case).expected["y"]
+    monkeypatch.setattr("kreg.check.expected._BLOCK", block)
+    cut = prepare(registry, case).expected["y"]
+    np.testing.assert_allclose(cut.value, whole.value, rtol=1e-14)
+    np.testing.assert_allclose(cut.error, whole.error, rtol=1e-6)

@@ -10,6 +10,7 @@ from kreg.core.dtypes import DTYPES, NARROW_FLOATS
 from kreg.core.errors import BuildError
 from kreg.core.layout import LANES, Layout, parse_layout
 from kreg.core.problem import Shape, Tensor
+from kreg.core.size import is_multiple, same
 
 _HALF_PRAGMA = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
 
@@ -158,7 +159,7 @@ class Accessor:
                     f"{self} has {len(shape)} axes, and is given {len(index)} coordinates with axis={axis}"
                 )
             return [(list(map(str, index)), Access(self, shape, width, aligned, axis))]
-        if width == 1 or len(shape) == 1 or (aligned and shape[-1] % width == 0):
+        if width == 1 or len(shape) == 1 or (aligned and is_multiple(shape[-1], width)):
             return [(unravel(str(index), shape), Access(self, shape, width, aligned, -1))]
         return [(unravel(f"{index} + {at}", shape), Access(self, shape, 1, True, -1)) for at in range(width)]
 
@@ -198,24 +199,26 @@ class Accessor:
     def load_broadcast(self, index: object, shape: Shape, width: int = 1, aligned: bool = False, axis: int = -1) -> str:
         """The elements that broadcast to `index` of `shape`."""
         own = (1,) * (len(shape) - self.tensor.rank) + self.tensor.shape
+        # An open size is taken for 1 only where it has to be, to broadcast.
+        own = tuple(1 if same(mine, 1) or mine != full else full for mine, full in zip(own, shape, strict=True))
         if isinstance(index, tuple | list):
             lacking, along = len(shape) - self.tensor.rank, axis % max(len(shape), 1)
-            at = ["0" if extent == 1 else coordinate for coordinate, extent in zip(index, own, strict=True)][lacking:]
-            if width > 1 and own[along] == 1:
+            at = ["0" if same(extent, 1) else place for place, extent in zip(index, own, strict=True)][lacking:]
+            if width > 1 and same(own[along], 1):
                 return f"({self.ctype}{width})({self.load(at)})"
             return self.load(at, width, aligned, axis=along - lacking if width > 1 else -1)
-        if own == tuple(shape):
+        if same(own, shape):
             return self.load(index, width, aligned)
-        strides = [0 if extent == 1 else step for extent, step in zip(own, Tensor(own).strides, strict=True)]
+        strides = [0 if same(extent, 1) else step for extent, step in zip(own, Tensor(own).strides, strict=True)]
         offset = strided_index(str(index), shape, strides)
         if width == 1:
             return self.load(offset)
         # The innermost run of axes that this tensor either wholly has, or wholly lacks.
-        axes = [(extent, stride > 0) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
+        axes = [(size, not same(step, 0)) for size, step in zip(shape, strides, strict=True) if not same(size, 1)]
         run, has = axes.pop()
         while axes and axes[-1][1] == has:
             run *= axes.pop()[0]
-        if self.tensor.size == 1 or (aligned and run % width == 0):
+        if same(self.tensor.size, 1) or (aligned and is_multiple(run, width)):
             return self.load(offset, width, True) if has else f"({self.ctype}{width})({self.load(offset)})"
         lanes = (self.load(strided_index(f"{index} + {at}", shape, strides)) for at in range(width))
         return f"({self.ctype}{width})({', '.join(lanes)})"

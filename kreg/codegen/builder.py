@@ -1,7 +1,7 @@
 """Collects the buffers, launches and programs of a plan."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kreg.core.device import Device
@@ -10,6 +10,7 @@ from kreg.core.expr import round_up
 from kreg.core.layout import Layout
 from kreg.core.plan import Buffer, HostCall, Launch, Plan, Program, Role, Scalar
 from kreg.core.problem import Problem, Tensor
+from kreg.core.size import FixedSizeNeeded, is_open, whole
 from kreg.registry import Registry
 from kreg.registry.storage import misfit
 
@@ -45,10 +46,12 @@ class PlanBuilder:
             raise BuildError(f'{self.where}: two buffers are named "{name}"')
         if not 0 <= tensor.size < 2**31:
             raise BuildError(f"{self.where}: the buffer {name} has {tensor.size:,} elements, outside 32-bit indexing")
+        if layout and is_open(tensor):
+            raise FixedSizeNeeded(f"{self.where}: {name} has a layout, so its sizes must be fixed")
         if layout:
             self.check_fit(name, tensor, layout)
             self.layouts[name] = layout
-        self.buffers[name] = Buffer.holding(name, role, tensor.dtype, tuple(map(int, tensor.shape)), layout)
+        self.buffers[name] = Buffer.holding(name, role, tensor.dtype, tuple(map(whole, tensor.shape)), layout)
 
     def check_fit(self, name: str, tensor: Tensor, layout: Layout) -> None:
         if cause := misfit(name, tensor, layout, self.device):
@@ -72,13 +75,13 @@ class PlanBuilder:
         self.check_given(args)
         if not 1 <= len(items) <= 3 or (local is not None and len(local) != len(items)):
             raise BuildError(f"{self.where}: {entry} needs 1 to 3 `items`, and as many `local` sizes")
-        if any(size != int(size) for size in (*items, *(local or ()))) or min(items) < 0 or min(local or [1]) < 1:
+        group = None if local is None else tuple(map(int, local))
+        if any(size != whole(size) or size < 0 for size in (*items, *(local or ()))) or min(group or [1]) < 1:
             raise BuildError(f"{self.where}: {entry} has items {items} and local {local}; use positive whole numbers")
-        sizes = tuple(round_up(int(count), int(local[axis]) if local else 1) for axis, count in enumerate(items))
+        sizes = tuple(round_up(whole(count), group[axis] if group else 1) for axis, count in enumerate(items))
         if math.prod(sizes) > MAX_ITEMS:
             raise BuildError(f"{self.where}: {entry} has {sizes} work-items; the limit is {MAX_ITEMS:,} in all")
         if math.prod(sizes):
-            group = None if local is None else tuple(map(int, local))
             launch = Launch(len(self._programs), entry, tuple(args), sizes, group, once, as_images=tuple(as_images))
             self._launches.append(launch)
 
@@ -104,7 +107,14 @@ class PlanBuilder:
     def finish(self) -> Plan:
         self.check_given(self.host.shapes if self.host else ())
         self._repack_what_varies()
+        for launch in (launch for launch in self._launches if launch.once and self.problem.open_sizes):
+            if is_open([launch, *(self.buffers[arg] for arg in launch.args if isinstance(arg, str))]):
+                raise FixedSizeNeeded(f"{self.where}: {launch.entry} runs once, so it cannot depend on an open size")
         return Plan(tuple(self._programs), tuple(self.buffers.values()), tuple(self._launches), self.host)
+
+    def reads_what_varies(self, args: Container[str]) -> bool:
+        """Whether a launch on these buffers will run on every call, even if it is marked `once`."""
+        return any(name in args and not tensor.const for name, tensor in self.problem.inputs.items())
 
     def _repack_what_varies(self) -> None:
         """Weights that change between calls are packed on every call, with every step that shares their buffers."""

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from kreg.codegen.ctext import grouped, lane, vector
+from kreg.codegen.ctext import grouped, lane, may_exceed_one, size_arguments, vector
 from kreg.core.digest import digest
 from kreg.core.errors import BuildError
 from kreg.core.layout import LANES, Digit, Layout
 from kreg.core.problem import Shape
+from kreg.core.size import common_factor, is_multiple, is_open, names_in
 
 if TYPE_CHECKING:
     from kreg.codegen.accessors import Accessor
@@ -26,8 +27,8 @@ def unravel(index: str, extents: Sequence[int]) -> list[str]:
     found = []
     for axis, extent in enumerate(extents):
         inner, outer = math.prod(extents[axis + 1 :]), math.prod(extents[:axis])
-        text = grouped(index) + f" / {inner}" * (inner > 1) + f" % {extent}" * (outer > 1)
-        found.append(text if extent > 1 else "0")
+        text = grouped(index) + f" / {inner}" * may_exceed_one(inner) + f" % {extent}" * may_exceed_one(outer)
+        found.append(text if may_exceed_one(extent) else "0")
     return found
 
 
@@ -56,11 +57,13 @@ class Access:
         self.ctype = vector(accessor.ctype, width)
         last = self.layout.digits[-1]
         along = last.axis == self.axis and last.step == 1
-        self.piece = math.gcd(width, last.count or self.extent) if along and self.aligned else 1
+        self.piece = common_factor(width, last.count or self.extent) if along and self.aligned else 1
         if self.layout.image_rank and (self.piece < LANES or last.count != LANES):
             self.piece = 1
         # An axis that is stored whole can be moved at any alignment, as long as the vector ends within it.
-        self._ragged = along and not last.count and self.piece < width <= self.extent
+        self._ragged = (
+            along and not last.count and self.piece < width and (is_open(self.extent) or width <= self.extent)
+        )
 
     @property
     def fills_padding(self) -> bool:
@@ -110,6 +113,8 @@ class Access:
         return f"{self.names[self.axis]} < {self.extent - offset}"
 
     def _may_overhang(self, offset: int) -> bool:
+        if is_open(self.extent) and not is_multiple(self.extent, self.width):
+            return offset > 0
         return offset >= ((self.extent % self.width or self.width) if self.aligned else 1)
 
     def _place(self, offset: int, part: int = 0) -> str:
@@ -119,11 +124,12 @@ class Access:
         terms, stride = [], 1
         for digit in reversed(self.layout.parts[part]):
             starts_piece = digit.axis == self.axis and digit.step == 1 and digit.count == self.piece
-            if not starts_piece and digit.step < self.shape[digit.axis]:
+            extent = self.shape[digit.axis]
+            if not starts_piece and (is_open(extent) or digit.step < extent):
                 text = (
                     names[digit.axis] + f" / {digit.step}" * (digit.step > 1) + f" % {digit.count}" * (digit.count > 0)
                 )
-                terms.append(text + f" * {stride}" * (stride > 1))
+                terms.append(text + f" * {stride}" * may_exceed_one(stride))
             stride *= digit.extent(self.shape)
         return " + ".join(reversed(terms)) or "0"
 
@@ -161,6 +167,7 @@ class Access:
         self, returns: str, verb: str, coordinates: Sequence[str], extra: dict[str, str], lines: list[str]
     ) -> str:
         accessor, body = self.accessor, "\n".join(lines)
+        extra = extra | size_arguments(names_in(self.shape), body)
         parameters = ", ".join([accessor.parameter, *(f"int {name}" for name in self.names), *extra])
         # Rusticl 25 loses track of an image that is passed to a function which it does not inline.
         returns = f"__attribute__((always_inline)) {returns}"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from kreg.core.problem import Shape
+from kreg.core.size import Size, same
 
 
 def vector(ctype: str, width: int) -> str:
@@ -17,7 +18,7 @@ def lane(value: str, index: int, width: int) -> str:
 
 def literal(value: bool | int | float) -> str:
     if not isinstance(value, float):
-        return str(int(value))
+        return str(value if isinstance(value, Size) else int(value))
     if math.isnan(value):
         return "NAN"
     return f"{'-' if value < 0 else ''}INFINITY" if math.isinf(value) else f"{value!r}f"
@@ -28,20 +29,31 @@ def grouped(text: object) -> str:
     return str(text) if re.fullmatch(r"[\w.]+", str(text)) else f"({text})"
 
 
+def may_exceed_one(size: int) -> bool:
+    return isinstance(size, Size) or size > 1
+
+
+def size_arguments(names: Sequence[str], code: str) -> dict[str, str]:
+    """The parameters that a function needs for the open sizes in its code, and the arguments for them."""
+    return {f"int {name}": name for name in names if re.search(rf"\b{name}\b", code)}
+
+
 def strided_index(index: str, shape: Shape, strides: Sequence[int]) -> str:
     """Maps a flat index over `shape` to an offset under `strides`, with as few divisions as it can."""
     merged: list[tuple[int, int]] = []
     for extent, stride in zip(shape, strides, strict=True):
-        if extent != 1 and merged and merged[-1][1] == extent * stride:
+        if same(extent, 1):
+            continue
+        if merged and same(merged[-1][1], extent * stride):
             merged[-1] = (merged[-1][0] * extent, stride)
-        elif extent != 1:
+        else:
             merged.append((extent, stride))
     terms = []
     for axis, (extent, stride) in enumerate(merged):
         inner = math.prod(later for later, _ in merged[axis + 1 :])
-        if stride:
-            coordinate = grouped(index) + (f" / {inner}" if inner > 1 else "") + (f" % {extent}" if axis else "")
-            terms.append(coordinate + (f" * {stride}" if stride != 1 else ""))
+        if not same(stride, 0):
+            coordinate = grouped(index) + f" / {inner}" * may_exceed_one(inner) + f" % {extent}" * (axis > 0)
+            terms.append(coordinate + f" * {stride}" * (not same(stride, 1)))
     return " + ".join(terms) or "0"
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from kreg.codegen.accessors import Accessor
 from kreg.codegen.builder import PlanBuilder
-from kreg.codegen.ctext import lane, literal, vector
+from kreg.codegen.ctext import lane, literal, size_arguments, vector
 from kreg.core.digest import digest
 from kreg.core.dtypes import DTYPES
+from kreg.core.size import is_multiple, same
 from kreg.registry import Op
 
 # A bare 0.5 is a double in C: slow where doubles exist, and ambiguous in calls such as fmax(x, 0.5).
@@ -58,8 +59,8 @@ class Epilogue:
         shape = self._output.shape
 
         def read(source: Accessor) -> str:
-            if column is not None and source.shape[-1:] == shape[-1:] == (source.size,):
-                return source.load("column", width, aligned and source.size % width == 0)
+            if column is not None and same(source.shape[-1:], shape[-1:]) and same(shape[-1:], [source.size]):
+                return source.load("column", width, aligned and is_multiple(source.size, width))
             return source.load_broadcast("index", shape, width, aligned)
 
         name = f"epilogue_x{width}" + ("_aligned" if aligned else "") + ("_row" if column else "")
@@ -80,7 +81,8 @@ class Epilogue:
         self._builder.fused = True
         if name not in self._helpers:
             self._helpers[name] = self._define(name, width, list(place), read)
-        return f"{name}({', '.join([value, *place.values(), *self.operands])})"
+        sizes = size_arguments(self._builder.problem.open_sizes, self._helpers[name])
+        return f"{name}({', '.join([value, *place.values(), *self.operands, *sizes.values()])})"
 
     def _define(self, name: str, width: int, place: list[str], read: Callable[[Accessor], str]) -> str:
         ctype, lines = vector("float", width), []
@@ -90,5 +92,6 @@ class Epilogue:
             call = apply_expr(self._helpers, op, step.attrs, ["float32"] * len(operands), "float32", operands, width)
             lines.append(f"const {ctype} v{number} = {call};")
         parameters = [f"{ctype} v0", *place, *(operand.parameter for operand in self.operands.values())]
+        parameters += size_arguments(self._builder.problem.open_sizes, " ".join(lines))
         head = f"static inline __attribute__((always_inline)) {ctype} {name}({', '.join(parameters)}) {{"
         return "\n".join([head, *lines, f"return v{len(lines)};", "}"])

@@ -10,6 +10,7 @@ from kreg.core.expr import Expr
 from kreg.core.files import read_text
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Tensor
+from kreg.core.size import Size, whole
 from kreg.registry import Kernel
 
 _INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -18,9 +19,9 @@ _INTEGERS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 
 def _integer(dtype: str, value: Any) -> Scalar:
     bits = _INTEGERS[dtype]
     low = 0 if dtype.startswith("u") else -(1 << bits - 1)
-    if not low <= int(value) < low + (1 << bits):
+    if not low <= whole(value) < low + (1 << bits):
         raise ValueError(f"{value} does not fit {dtype}")
-    return Scalar(dtype, int(value))
+    return Scalar(dtype, whole(value))
 
 
 _CASTS: dict[str, Any] = {dtype: lambda value, dtype=dtype: _integer(dtype, value) for dtype in _INTEGERS}
@@ -41,9 +42,9 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
             builder.add_buffer(name, role, scope[name], kernel.storage.layout(name, config))
     options, folders = split_options(kernel.table.options, kernel.folder, kernel.where)
     source = expand_includes(read_text(kernel.path), kernel.path, folders, (kernel.path,))
-    where = f"{kernel.where}.launch"
+    where, tensors = f"{kernel.where}.launch", {*builder.buffers, *builder.problem.inputs}
     for launch in kernel.table.launch:
-        args = [arg if arg in builder.buffers else _scalar(arg, scope, where) for arg in launch.args]
+        args = [arg if arg in tensors else _scalar(arg, scope, where) for arg in launch.args]
         items = [_size(size, scope, where) for size in launch.items]
         local = None if launch.local is None else [_size(size, scope, where) for size in launch.local]
         views = image_views(source, launch.entry, args, builder.layouts, kernel.where)
@@ -54,9 +55,9 @@ def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:
 
 def _size(text: str | int, scope: dict[str, Any], where: str) -> int:
     value = Expr(text, where)(scope)
-    if not isinstance(value, int | float) or value % 1:
+    if not isinstance(value, int | float | Size) or value % 1:
         raise BuildError(f'{where}: "{text}" gives {value}, not a whole number; divide with // or cdiv()')
-    return int(value)
+    return whole(value)
 
 
 def _scalar(text: str, scope: dict[str, Any], where: str) -> Scalar:

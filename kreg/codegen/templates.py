@@ -20,9 +20,10 @@ from kreg.codegen.loading import Lookup
 from kreg.codegen.tracing import Tracer, annotate, template_error
 from kreg.core.device import Device
 from kreg.core.errors import BuildError
-from kreg.core.expr import cdiv, round_up
+from kreg.core.expr import SIZE_FUNCTIONS, cdiv, round_up
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Shape, Tensor
+from kreg.core.size import FixedSizeNeeded, variables
 from kreg.registry import Kernel
 from kreg.registry.hooks import find_file, load_module
 from kreg.registry.storage import find_layout
@@ -31,6 +32,8 @@ _FUNCTIONS = {
     function.__name__: function
     for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
 } | {"unravel": unravel}
+_FUNCTIONS |= SIZE_FUNCTIONS
+_KERNEL = re.compile(r"__kernel void (\w+)\((.*?)\)(.*?)\n\}", re.DOTALL)
 _WIDE_VECTOR = re.compile(r"(?:float|char|short|int|long)(?:4|8|16)\b")
 
 
@@ -51,6 +54,9 @@ class Declarations:
         self.outputs = [self.tensors[name] for name in problem.outputs]
         self._epilogue = Epilogue(builder, self.tensors, self.helpers) if problem.epilogue else None
         self.outputs[0].finisher = self._epilogue
+        # For the template's own functions, to end their parameters and their calls with.
+        self.size_parameters = "".join(f", int {name}" for name in problem.open_sizes)
+        self.size_arguments = "".join(f", {name}" for name in problem.open_sizes)
 
     def kernel(
         self,
@@ -65,6 +71,8 @@ class Declarations:
         passed = {tensor.ptr: tensor for tensor in tensors}
         if self._epilogue and self.outputs[0] in tensors:
             passed |= self._epilogue.operands
+        if self.problem.open_sizes and (not once or self._builder.reads_what_varies(passed)):
+            scalars = {**scalars, **variables(self.problem)}
         values = [Scalar("float32" if isinstance(value, float) else "int32", value) for value in scalars.values()]
         views = [at for at, tensor in enumerate(passed.values()) if tensor.layout and tensor.layout.image_rank == 1]
         for view in (list(passed.values())[at] for at in views):
@@ -133,6 +141,7 @@ def render(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, 
     plan = _run(builder, path, folder, config, text)
     options, folders = split_options(options, folder, builder.where)
     source = expand_includes(_assemble(text.getvalue(), plan, builder.device), path, folders)
+    _check_sizes_are_passed(source, builder)
     names_standard = any(option.startswith("-cl-std") for option in options)  # the entry's choice stands
     options += tuple(own for own in plan.options if not (names_standard and own.startswith("-cl-std")))
     builder.add_program(Program(source, options, tuple(plan.rewrites)))
@@ -140,6 +149,14 @@ def render(builder: PlanBuilder, path: Path, folder: Path, config: Mapping[str, 
     if ragged := next((own for own in plan.own if own.leaves_padding), None):
         cause = f"the stores to {ragged} leave some of its padding unwritten"
         raise BuildError(f"{path}: {cause}; store whole blocks, or give it a shape that needs no padding")
+
+
+def _check_sizes_are_passed(source: str, builder: PlanBuilder) -> None:
+    """A launch that packs constants serves every size."""
+    names = builder.problem.open_sizes
+    for entry, parameters, body in _KERNEL.findall(ctext.without_comments(source)) if names else ():
+        if ctext.size_arguments(names, body).keys() - ctext.size_arguments(names, parameters).keys():
+            raise FixedSizeNeeded(f"{builder.where}: {entry} runs once, so it cannot depend on an open size")
 
 
 def locate(message: str, builder: PlanBuilder, kernel: Kernel, config: Config) -> str:

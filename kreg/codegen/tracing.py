@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kreg.codegen.loading import Origin
 from kreg.core.errors import BuildError, KregError, suggestion
+from kreg.core.size import FixedSizeNeeded
 
 _MAX_NOTES = 5
 # As compilers write a place ("input.cl:12:5"), and as Oclgrind does.
@@ -55,7 +56,7 @@ def annotate(message: str, path: Path, source: str, places: dict[int, str], expa
     return "\n".join([message, *list(notes.values())[:_MAX_NOTES]])
 
 
-def template_error(error: Exception, path: Path, names: Iterable[str]) -> BuildError:
+def template_error(error: Exception, path: Path, names: Iterable[str]) -> KregError:
     """An exception from rendering, at the innermost template line that it passed through."""
     frames = [(origin, line) for frame, line in traceback.walk_tb(error.__traceback__) if (origin := Origin.of(frame))]
     cause = str(error) if isinstance(error, KregError) else f"{type(error).__name__}: {error}"
@@ -67,7 +68,8 @@ def template_error(error: Exception, path: Path, names: Iterable[str]) -> BuildE
         name, known = unknown[1], sorted(names)
         line = _first_use(origin.text, name) or line
         cause = f'unknown name "{name}"' + (suggestion(name, known) or f"; the names here are {', '.join(known)}")
-    return BuildError(f"{origin.path}:{max(line, 1)}: {cause}")
+    kind = FixedSizeNeeded if isinstance(error, FixedSizeNeeded) else BuildError
+    return kind(f"{origin.path}:{max(line, 1)}: {cause}")
 
 
 def _first_use(text: str, name: str) -> int | None:

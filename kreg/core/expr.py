@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any
 
 from kreg.core.errors import EntryError, KregError, suggestion
+from kreg.core.size import common_factor, example, is_multiple, is_open, least, most, same
 
 MAX_LENGTH = 1000
 MAX_BITS = 256
@@ -67,9 +68,13 @@ def _product(values: Iterable[Any]) -> Any:
     return product
 
 
+SIZE_FUNCTIONS: dict[str, Any] = {
+    function.__name__: function for function in (common_factor, example, is_multiple, is_open, least, most, same)
+}
 FUNCTIONS: dict[str, Any] = {
     **{function.__name__: function for function in (abs, all, any, bool, float, int, len, max, min, sum)},
     **{function.__name__: function for function in (cdiv, round_up, math.sqrt, math.log2, math.gcd)},
+    **SIZE_FUNCTIONS,
     "prod": _product,
     "ceil": math.ceil,
     "floor": math.floor,

@@ -10,7 +10,7 @@ import msgspec
 
 from kreg.core.digest import digest
 from kreg.core.dtypes import dtype_named
-from kreg.core.size import Size
+from kreg.core.size import Size, names_in
 
 Shape = tuple[int, ...]
 Config = Mapping[str, Any]
@@ -88,6 +88,11 @@ class Problem:
     @cached_property
     def key(self) -> str:
         return digest(self)
+
+    @cached_property
+    def open_sizes(self) -> tuple[str, ...]:
+        """The names of those that its shapes and attributes depend on."""
+        return names_in(self)
 
     @property
     def tensors(self) -> dict[str, Tensor]:

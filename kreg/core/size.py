@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from kreg.core.errors import Unsupported
+from kreg.core.errors import KregError, Unsupported
 
 T = TypeVar("T")
 _SERIALS = itertools.count()
@@ -203,10 +203,13 @@ class Size:
     def __repr__(self) -> str:
         return self.text
 
+    def __format__(self, _: str) -> str:
+        return self.text
+
     def _refuse(self, *_: object) -> NoReturn:
         raise FixedSizeNeeded(f"it must know the value of {self}, a size that is open")
 
-    __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _refuse
+    __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = bit_length = _refuse
 
 
 def _is_number(value: object) -> bool:
@@ -263,6 +266,37 @@ def same(a: Any, b: Any) -> bool:
 def whole(number: Any) -> Any:
     """As `int`, but a Size stays as it is."""
     return number if isinstance(number, Size) else int(number)
+
+
+def common_factor(*sizes: Any) -> int:
+    """As `math.gcd`: the largest number that divides them all at every value."""
+    return math.gcd(*(c for size in sizes for c in (size._terms.values() if isinstance(size, Size) else [size])))
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """As NumPy's, for open sizes too. Raises KregError."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            known = result[axis]
+            if same(known, 1):
+                result[axis] = extent
+            elif not same(extent, 1) and extent != known and extent != 1:
+                if known != 1:
+                    raise KregError(f"shapes {' and '.join(str(tuple(own)) for own in shapes)} do not broadcast")
+                result[axis] = extent
+    return tuple(result)
+
+
+def names_in(value: Any) -> tuple[str, ...]:
+    """Of the open sizes that it depends on, sorted."""
+    return tuple(sorted({name for size in sizes_in(value) for name in size.names}))
+
+
+def variables(value: Any) -> dict[str, Any]:
+    """The open sizes themselves that it depends on, by name."""
+    owner = next(sizes_in(value)).owner
+    return {name: owner.add(name, owner.examples[name]) for name in names_in(value)}
 
 
 def _parts(value: Any) -> Sequence[Any]:

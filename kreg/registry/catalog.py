@@ -15,6 +15,7 @@ from kreg.core.dtypes import ARITHMETICS
 from kreg.core.errors import KregError, Unsupported, suggestion
 from kreg.core.layout import Layout
 from kreg.core.problem import Problem, Quant, Step, Tensor
+from kreg.core.size import FixedSizeNeeded, example
 from kreg.registry import problems
 from kreg.registry.entries import Kernel, Op
 
@@ -142,7 +143,13 @@ class Registry:
         return self._scope_of(problem) | ({"device": device} if device else {})
 
     def refusal(self, kernel: Kernel, problem: Problem, device: Device) -> str | None:
-        """Why the kernel may not run this problem, or None if it may."""
+        """Why the kernel may not run this problem, or None if it may. Its rules set conditions on open sizes."""
+        try:
+            return self._refusal(kernel, problem, device)
+        except FixedSizeNeeded as error:
+            return str(error)
+
+    def _refusal(self, kernel: Kernel, problem: Problem, device: Device) -> str | None:
         op = self.op_of(problem)
         if kernel.table.quantized != op.quantized:
             return "it is for quantised tensors" if kernel.table.quantized else "the tensors are quantised"
@@ -151,7 +158,7 @@ class Registry:
             return f"it does not take {scope['dtype']}"
         if not device.int64 and any(tensor.dtype == "int64" for tensor in problem.tensors.values()):
             return "the device has no 64-bit integers"
-        if misfit := kernel.arithmetic_misfit(problem.precision, device):
+        if misfit := kernel.arithmetic_misfit(problem.precision, device) or kernel.open_misfit(problem, scope):
             return misfit
         for attr, usual in op.assumed.items():
             if problem.attrs[attr] != usual and not kernel.handles(op, attr):
@@ -167,7 +174,10 @@ class Registry:
 
     def preferred(self, problem: Problem, device: Device, pattern: str = "*") -> list[Kernel]:
         """The kernels worth tuning here, highest priority first: all dense ones that apply, if none is preferred."""
-        legal, scope = self.applicable(problem, device, pattern), self.scope(problem, device)
+        return self.preferred_among(self.applicable(problem, device, pattern), problem, device)
+
+    def preferred_among(self, legal: list[Kernel], problem: Problem, device: Device) -> list[Kernel]:
+        scope = self.scope(example(problem) if problem.open_sizes else problem, device)
         liked = [kernel for kernel in legal if all(rule(scope) for rule in kernel.prefer)]
         dense = [kernel for kernel in legal if not kernel.storage]
         return sorted(liked or dense or legal, key=lambda kernel: -kernel.table.priority)

@@ -1,6 +1,7 @@
 """A kernel, as the rest of kreg sees it."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from kreg.core.expr import Expr
 from kreg.core.files import read_text
 from kreg.core.layout import Layout
 from kreg.core.problem import Problem
+from kreg.core.size import Size, names_in
 from kreg.registry.contraction import parse_contraction
 from kreg.registry.hooks import Hook, find_file
 from kreg.registry.op import Op
@@ -102,6 +104,8 @@ class Kernel:
             raise KregError(f"{where}: an OpenCL file needs a `launch` list; only templates declare their own")
         if self.kind != "raw" and (table.launch or table.scratch or table.packed):
             raise KregError(f"{where}: `launch`, `scratch` and `packed` are for plain OpenCL files only")
+        if table.open_sizes and (self.kind not in ("raw", "mako") or table.layouts):
+            raise KregError(f"{where}.open_sizes: is for OpenCL files and templates that take dense tensors")
         for launch in table.launch:
             expressions(map(str, (*launch.args, *launch.items, *(launch.local or ()))), f"{where}.launch")
             if not 1 <= len(launch.items) <= 3 or len(launch.local or launch.items) != len(launch.items):
@@ -154,6 +158,17 @@ class Kernel:
         if precision not in (best, "half"):
             return f"it computes in half; choose that with --precision {best}"
         return None if device.half or device.sm >= 53 else "it computes in half, which the device lacks"
+
+    def open_misfit(self, problem: Problem, scope: Mapping[str, Any]) -> str | None:
+        """Why its `open_sizes` rule out the problem. Asking sets no condition on the sizes."""
+        globs = self.table.open_sizes
+        if not problem.open_sizes or "*" in globs:
+            return None
+        named = {name: value for name, value in scope.items() if isinstance(value, Size)}
+        fixed = [name for name in named if not any(fnmatchcase(name, glob) for glob in globs)]
+        if fixed or names_in(named) != problem.open_sizes:
+            return f"only its {', '.join(globs)} may be open" if globs else "it takes no open sizes"
+        return None
 
     def contraction_misfit(self, problem: Problem) -> str | None:
         """Why the kernel's index notation cannot describe the problem's tensors."""

@@ -184,7 +184,9 @@ class _File:
         borrows = "like" in table
         if borrows:
             known = {str(kernel): kernel for kernel in self._declared()}
-            table = inherit.kernel_keys(_earlier(table["like"], known, where)) | _without(table, "like")
+            keys = inherit.kernel_keys(_earlier(table["like"], known, where))
+            # That a source takes open sizes says nothing of another.
+            table = (_without(keys, "open_sizes") if "source" in table else keys) | _without(table, "like")
         kernel = build(inherit.contraction_kernel(table) if "contraction" in table else table)
         if not self._shipped:
             if not borrows and not kernel.table.contraction and (owner := self._owner_of_source(kernel)):

@@ -7,6 +7,7 @@ from typing import Any
 from kreg.core.dtypes import DTYPES, dtype_named
 from kreg.core.errors import EntryError, KregError, Unsupported, suggestion
 from kreg.core.problem import Problem, Quant, Shape, Step, Tensor, freeze
+from kreg.core.size import broadcast_shapes, whole
 from kreg.registry.entries import Op
 
 # Kernels index with 32-bit integers; the margin leaves room for tiles that overhang the end.
@@ -19,16 +20,6 @@ class TooManyElements(Unsupported):
     def __init__(self, message: str, problem: Problem | None = None) -> None:
         super().__init__(message)
         self.problem = problem
-
-
-def broadcast(*shapes: Shape) -> Shape:
-    rank = max(map(len, shapes))
-    result = []
-    for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        if len(wide := set(extents) - {1}) > 1:
-            raise KregError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(wide.pop() if wide else 1)
-    return tuple(result)
 
 
 def canonical_attrs(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,7 +60,7 @@ def build(
     tf32 = tf32 and op.table.error.products and any(tensor.dtype == "float32" for tensor in flat.values())
     problem = Problem(op.name, flat, dict(outputs), attrs, tf32=tf32)
     for name, tensor in problem.tensors.items():
-        if min(tensor.shape, default=0) < 0:
+        if any(extent < 0 for extent in tensor.shape):
             raise KregError(f"{op.name}: {name} would have the shape {tensor.shape}")
         if tensor.size > MAX_ELEMENTS:
             cause = f"{name} has {tensor.size:,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
@@ -90,7 +81,8 @@ def _describe(op: Op, names: Mapping[str, Any]) -> dict[str, Any]:
         if op.shape:
             described = op.shape(names)
             return dict(described) if isinstance(described, Mapping) else {op.table.outputs[0]: described}
-        return {op.table.outputs[0]: broadcast(*(names[name].shape for name in op.inputs))} if op.table.expr else {}
+        shapes = (names[name].shape for name in op.inputs)
+        return {op.table.outputs[0]: broadcast_shapes(*shapes)} if op.table.expr else {}
     except KregError as error:
         raise error.within(op.name) from None
 
@@ -125,7 +117,7 @@ def _check_update(op: Op, before: Tensor, after: Tensor, described: Mapping[str,
 
 def _shape(op: Op, value: Any) -> Shape:
     try:
-        return tuple(map(int, value))
+        return tuple(map(whole, value))
     except (TypeError, ValueError):
         raise EntryError.at(f"{op.where}.shape", f"gives {value!r}, which is not a tuple of whole numbers") from None
 
@@ -144,6 +136,6 @@ def with_epilogue(problem: Problem, steps: Sequence[Step], operands: Mapping[str
     if others or problem.quantized or not DTYPES[output.dtype].is_float:
         raise Unsupported(f"{problem.op}: only an op with one float output can take an epilogue")
     for name, tensor in operands.items():
-        if name in problem.tensors or broadcast(tensor.shape, output.shape) != output.shape:
+        if name in problem.tensors or broadcast_shapes(tensor.shape, output.shape) != output.shape:
             raise Unsupported(f"{problem.op}: the epilogue's operand {name} must be new and broadcast to {output}")
     return replace(problem, inputs=problem.inputs | dict(operands), epilogue=(*problem.epilogue, *steps))

@@ -85,6 +85,7 @@ class KernelTable(Struct, frozen=True, forbid_unknown_fields=True):
     quantized: bool = False
     arithmetic: tuple[str, ...] = ("float",)
     layouts: dict[str, str] = {}
+    open_sizes: tuple[str, ...] = ()
     when: str | tuple[str, ...] = ()
     handles: tuple[str, ...] = ()
     prefer: str | tuple[str, ...] = ()

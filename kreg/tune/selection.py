@@ -1,5 +1,6 @@
 """Picks the best known kernel and configuration for a problem."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -19,6 +20,7 @@ from kreg.core.errors import BuildError, DoesNotFit, KregError, Unsupported, Unu
 from kreg.core.files import read_text
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
+from kreg.core.size import FixedSizeNeeded, example
 from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
 from kreg.registry.space import Space
@@ -27,6 +29,7 @@ from kreg.runtime.fit import launch_misfit, misfit
 from kreg.store.blobs import BlobCache
 from kreg.store.results import Failure, Results, Winner
 from kreg.tune.defaults import shipped_tiers
+from kreg.tune.ranges import is_single, typical, winner_in_range
 from kreg.tune.track_record import TrackRecord
 
 T = TypeVar("T")
@@ -84,6 +87,7 @@ class Selector:
         self._refusals: dict[Kernel, str | None] = {}
         self._current: dict[tuple[str, str], bool] = {}
         self._warned: set[Kernel] = set()
+        self._needs_fixed: dict[Kernel, str] = {}  # why each last failed to render an open problem
 
     def _variant(self, **changes: object) -> Self:
         other = copy.copy(self)
@@ -100,7 +104,12 @@ class Selector:
         return self._variant(results=None, _winners={})
 
     def choose(self, problem: Problem, kernel: Kernel | str = "*", config: Config | None = None) -> Choice:
-        """`kernel` is one kernel, or a glob over their names. Raises UnusablePlan once all have been rejected."""
+        """`kernel` is one kernel, or a glob over their names. Raises UnusablePlan once all have been rejected.
+
+        For an open problem, the choice holds at every size that meets the conditions which choosing has set.
+        """
+        if problem.open_sizes and is_single(problem):
+            return replace(self.choose(example(problem), kernel, config), problem=problem)
         if isinstance(kernel, Kernel) and config is not None:
             return self._choice(problem, kernel, config, "given")
         return self.choose_among(problem, self.options(problem, kernel), probe=not isinstance(kernel, Kernel))
@@ -169,7 +178,11 @@ class Selector:
             if builds == _BUILDS or len(seen) == _CONFIGS:
                 break
             seen.append(config)
-            choice = self._choice(problem, kernel, config, basis)
+            try:
+                choice = self._choice(problem, kernel, config, basis)
+            except FixedSizeNeeded as error:
+                self._needs_fixed[kernel] = str(error)
+                break
             refusal = self.track_record.refusal(choice)
             if isinstance(refusal, BuildError) and not self._wary:
                 refusal = None
@@ -192,6 +205,8 @@ class Selector:
 
     def _further_options(self, problem: Problem, kernel: Kernel) -> Iterator[Option]:
         """The kernel's usual options, then a spread over its space, since neighbours tend to be refused alike."""
+        if problem.open_sizes:
+            return self._allowed_open(problem, self._further_options(typical(problem), kernel))
 
         def spread() -> Iterator[Option]:
             space = kernel.search_space(self.registry.scope(problem, self.device))
@@ -205,7 +220,7 @@ class Selector:
     def _misfit(self, plan: Plan) -> DoesNotFit | None:
         # A real device's compiler often takes more than it reports, so there only the sizes are checked beforehand.
         is_profile = self.device.stand_in or not self.device.driver
-        return misfit(plan, self.device) if is_profile else launch_misfit(plan, self.device)
+        return misfit(example(plan), self.device) if is_profile else launch_misfit(plan, self.device)
 
     def _explain(self, passed_over: PassedOver) -> None:
         for choice, error in passed_over:
@@ -224,7 +239,7 @@ class Selector:
             return True
         kernel = choice.kernel
         if kernel not in self._refusals:
-            self._refusals[kernel] = cause = refusal_to_build(self.device, choice.plan, read_text(kernel.path))
+            self._refusals[kernel] = cause = refusal_to_build(self.device, example(choice.plan), read_text(kernel.path))
             if cause:
                 log.warning("the driver refuses %s, so other kernels are used: %s", kernel, cause)
         return not self._refusals[kernel]
@@ -235,20 +250,47 @@ class Selector:
 
     def options(self, problem: Problem, kernel: Kernel | str = "*") -> Iterator[Option]:
         """Legal choices that have not failed, most promising first. Raises Unsupported if there is none."""
-        if isinstance(kernel, Kernel):
-            legal = preferred = [kernel]
+        if problem.open_sizes:
+            options = self._open_options(problem, kernel)
+        elif isinstance(kernel, Kernel):
+            options = self._ranked(problem, [kernel], [kernel])
         else:
             legal = self.registry.applicable(problem, self.device, kernel)
-            preferred = self.registry.preferred(problem, self.device, kernel)
+            options = self._ranked(problem, legal, self.registry.preferred_among(legal, problem, self.device))
         failures: list[tuple[Kernel, Failure]] = []
         offered = False
-        for option in self._sound(problem, self._ranked(problem, legal, preferred), failures):
+        for option in self._sound(problem, options, failures):
             for failed, failure in failures:
                 self._warn(failed, f"{_named(failed, failure.config)} has failed on {failure.case}")
             offered = True
             yield option
         if not offered:
             raise _all_failed(problem, *failures[0]) if failures else self._no_kernel(problem)
+
+    def _open_options(self, problem: Problem, kernel: Kernel | str) -> Iterator[Option]:
+        """Ranked for fixed sizes. Only the options that are reached see the open ones, and so set conditions."""
+        registry, device, scope = self.registry, self.device, self.registry.scope(problem)
+        asked = [kernel] if isinstance(kernel, Kernel) else registry.kernels(problem.op, kernel)
+        able = {own.name: own for own in asked if not own.open_misfit(problem, scope)}
+
+        def may_serve(winner: Winner) -> bool:
+            found = able.get(winner.kernel)
+            lends = found and (not self._wary or self.track_record.may_lend(found, winner.config, problem.precision))
+            return bool(lends) and self.is_current(winner)
+
+        if winner := winner_in_range(problem, self.winners(problem.op), may_serve):
+            yield from self._allowed_open(problem, [(able[winner.kernel], winner.config, "tuned")])
+        for fixed in dict.fromkeys((typical(problem), example(problem))):
+            legal = [own for own in able.values() if not registry.refusal(own, fixed, device)]
+            ranked = self._ranked(fixed, legal, registry.preferred_among(legal, fixed, device))
+            yield from self._allowed_open(problem, ranked)
+
+    def _allowed_open(self, problem: Problem, options: Iterable[Option]) -> Iterator[Option]:
+        scope = self.registry.scope(problem, self.device)
+        for kernel, config, basis in options:
+            with contextlib.suppress(FixedSizeNeeded):
+                if not self.registry.refusal(kernel, problem, self.device) and kernel.space(scope).allows(config):
+                    yield kernel, config, basis
 
     def _sound(
         self, problem: Problem, options: Iterable[Option], failures: list[tuple[Kernel, Failure]]
@@ -344,7 +386,11 @@ class Selector:
 
     def _no_kernel(self, problem: Problem) -> Unsupported:
         kernels = self.registry.kernels(problem.op)
-        causes = [f"{k.name}: {self.registry.refusal(k, problem, self.device) or 'not selected'}" for k in kernels]
+        passed_over = self._needs_fixed if problem.open_sizes else {}
+        causes = [
+            f"{k.name}: {self.registry.refusal(k, problem, self.device) or passed_over.get(k, 'not selected')}"
+            for k in kernels
+        ]
         return Unsupported(f"no kernel of {problem.op} applies to {problem.label} ({'; '.join(causes) or 'none'})")
 
 

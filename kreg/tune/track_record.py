@@ -16,6 +16,7 @@ from kreg.core.digest import digest
 from kreg.core.errors import KregError, UnusablePlan
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
+from kreg.core.size import example
 from kreg.core.trial import Trial
 from kreg.registry import Kernel, Registry
 from kreg.store.results import Clearance, Failure, Results, StoredTrial
@@ -53,14 +54,16 @@ class TrackRecord:
         return self._ops[op]
 
     def refusal(self, choice: Choice) -> UnusablePlan | None:
-        trial = self._of(choice.problem.op).refusals.get(choice.plan.key)
+        plan = example(choice.plan) if choice.problem.open_sizes else choice.plan
+        trial = self._of(choice.problem.op).refusals.get(plan.key)
         return trial.refusal if trial else None
 
     def was_refused_now(self, plan: Plan) -> bool:
         """As opposed to in an earlier run, whose cause may have passed."""
-        return plan.key in self._refused_now
+        return example(plan).key in self._refused_now
 
     def add_refusal(self, kernel: Kernel, config: Config, plan: Plan, problem: Problem, trial: Trial) -> None:
+        plan, problem = example((plan, problem))
         self._of(problem.op).refusals[plan.key] = trial
         self._refused_now.add(plan.key)
         if self.results:

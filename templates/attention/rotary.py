@@ -9,6 +9,7 @@ from kreg.core.case import Array
 from kreg.core.errors import KregError
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
+from kreg.core.size import broadcast_shapes
 from kreg.graph.builder import Builder, Value
 
 from ..fusion.strided import Strided
@@ -69,7 +70,7 @@ def _paired(g: Builder, first: Value, second: Value, interleaved: bool) -> Readi
 
 def _rotary(g: Builder, rows: Reading, cos: Value, sin: Value, interleaved: bool) -> Value | None:
     shape = rows.view.shape
-    if any(np.broadcast_shapes(table.shape, shape) != shape for table in (cos, sin)):
+    if any(broadcast_shapes(table.shape, shape) != shape for table in (cos, sin)):
         return None
     return g.Rotary(rows.source, cos, sin, interleaved=interleaved, x_view=rows.view.attribute)
 

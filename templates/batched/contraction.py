@@ -8,6 +8,7 @@ from typing import Any
 from kreg.codegen.ctext import strided_index
 from kreg.core.errors import KregError
 from kreg.core.problem import Shape, Tensor
+from kreg.core.size import common_factor, example, same
 
 from ..gemm.view import Gemm
 
@@ -60,7 +61,7 @@ def describe(tensors: Mapping[str, Tensor], labels: Sequence[Sequence[object]], 
             if known != extent and not (isinstance(label, int) and 1 in (known, extent)):
                 shapes = " and ".join(map(str, tensors.values()))
                 raise KregError(f"the shapes {shapes} do not fit: one axis has both {known} and {extent} elements")
-            extents[label] = extent if known == 1 else known
+            extents[label] = extent if not same(known, extent) and known == 1 else known
             strides[label] = strides.get(label, 0) + (stride if extent != 1 else 0)
     y = Tensor(tuple(extents[label] for label in output))
     writes = dict(zip(output, y.strides, strict=True))
@@ -71,7 +72,8 @@ def describe(tensors: Mapping[str, Tensor], labels: Sequence[Sequence[object]], 
     kept, summed = axes(output), axes([label for label in extents if label not in writes])
     terms = math.prod(axis.extent for axis in summed)
     gemm = _as_gemm(list(tensors), kept, summed) if terms and y.size else None
-    return {"y": y.shape, "operands": tuple(tensors), "kept": kept, "summed": summed, "K": terms, "gemm": gemm}
+    sizes = {"M": gemm.m, "N": gemm.n, "batches": gemm.batch} if gemm else {}
+    return sizes | {"y": y.shape, "operands": tuple(tensors), "kept": kept, "summed": summed, "K": terms, "gemm": gemm}
 
 
 def _joined(axes: Sequence[Axis]) -> list[Axis]:
@@ -80,7 +82,7 @@ def _joined(axes: Sequence[Axis]) -> list[Axis]:
         if axis.extent == 1:
             continue
         following = tuple(stride * axis.extent for stride in axis.reads), axis.write * axis.extent
-        if joined and (joined[-1].reads, joined[-1].write) == following:
+        if joined and same((joined[-1].reads, joined[-1].write), following):
             axis = replace(axis, extent=joined.pop().extent * axis.extent)
         joined.append(axis)
     return joined
@@ -94,7 +96,7 @@ def _as_gemm(names: Sequence[str], kept: Sequence[Axis], summed: Sequence[Axis])
     k = summed[0]
     a, b = (1, 0) if n.reads[0] else (0, 1)
     rows = [axis for axis in batch if not axis.reads[b]]
-    m = max(rows, key=lambda axis: axis.extent, default=Axis(1, (k.extent, k.extent), 0))
+    m = max(rows, key=lambda axis: example(axis.extent), default=Axis(1, (k.extent, k.extent), 0))
     batch = [axis for axis in batch if axis is not m]
     extents = tuple(axis.extent for axis in batch)
     a_steps, b_steps = (tuple(axis.reads[side] for axis in batch) for side in (a, b))
@@ -104,7 +106,7 @@ def _as_gemm(names: Sequence[str], kept: Sequence[Axis], summed: Sequence[Axis])
         channel_stride=k.reads[a],
         b_strides=(k.reads[b], n.reads[b]),
         batch=math.prod(extents),
-        batch_strides=(math.gcd(*a_steps), math.gcd(*b_steps)),  # only their alignment is asked for
+        batch_strides=(common_factor(*a_steps), common_factor(*b_steps)),  # only their alignment is asked for
         extents=extents,
         a_steps=a_steps,
         b_steps=b_steps,

@@ -9,10 +9,13 @@
 a, b = plan.tensors[gemm.a], plan.tensors[gemm.b]
 width = next(size for size in (16, 8, 4) if size <= max(device.vector_width, 4))
 vec, NR = vector("float", width), NV * width
-tile_rows = min(MR, gemm.m)
+open_rows, FEW = is_open(gemm.m), 4  # with open rows, a last tile that is not full goes FEW rows at a time
+tile_rows = MR if open_rows else min(MR, gemm.m)
 row_tiles, panels = cdiv(gemm.m, tile_rows), cdiv(gemm.n, NR)
 down, across = cdiv(row_tiles, MB), cdiv(panels, NB)
-most_tiles, most_panels = cdiv(row_tiles, down), cdiv(panels, across)
+most_tiles, most_panels = MB if open_rows else cdiv(row_tiles, down), cdiv(panels, across)
+if open_rows:  # few rows must still give every core a task
+    across = most(across, least(panels, cdiv(device.compute_units, down * gemm.batch)))
 S, channels = gemm.cols.taps, gemm.channels
 # A block is some whole rows of the filter if they fit KC, and else one tap's share of the channels.
 filter_rows = max([count for count in range(1, gemm.rows.taps + 1) if gemm.rows.taps % count == 0 and count * S * channels <= KC] or [0]) if gemm.taps > 1 else 0
@@ -21,13 +24,13 @@ depth = filter_rows * S * channels if filter_rows else min(round_up(cdiv(channel
 shares = cdiv(channels, depth)
 last_depth = depth if filter_rows else channels - (shares - 1) * depth
 blocks = gemm.rows.taps // filter_rows if filter_rows else gemm.taps * shares
-in_place = not GATHER and gemm.dense and gemm.channel_stride == 1 and a.dtype == "float32"
+in_place = not GATHER and gemm.dense and same(gemm.channel_stride, 1) and a.dtype == "float32"
 skips = gemm.padded and not filter_rows  # a tile whose tap is all padding adds nothing
 pitch = gemm.pixel_stride if in_place else round_up(depth, 16) | 16  # an odd number of cache lines
 packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 %>
 <%def name="copy(to, source, count)">
-% if gemm.channel_stride == 1 and count >= 4:
+% if same(gemm.channel_stride, 1) and count >= 4:
 <% run = next(size for size in (16, 8, 4) if size <= count) %>
     for (int c = 0; c < ${count // run * run}; c += ${run}) vstore${run}(${a.load(f"{source} + c", run)}, 0, ${to} + c);
 % if count % run:
@@ -51,6 +54,9 @@ packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 </%def>
 ${cpu.define_fetch()}
 ${cpu.tile_product("multiply", tile_rows, NV, width, "__global" if in_place else "", pitch, AHEAD)}
+% if open_rows:
+${cpu.tile_product("multiply_few", FEW, NV, width, "__global" if in_place else "", pitch, 0, ragged=True)}
+% endif
 
 ${kernel("pack", b, packed, items=[panels, gemm.batch], local=[1, 1], once=True)} {
     const int panel = get_global_id(0), batch = get_global_id(1), n0 = panel * ${NR};
@@ -61,13 +67,13 @@ ${kernel("pack", b, packed, items=[panels, gemm.batch], local=[1, 1], once=True)
 }
 
 // Tasks that follow one another share the larger operand's block.
-<% rows_first = gemm.n > gemm.m %>
+<% rows_first = gemm.n > example(gemm.m) %>
 ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])} {
     const int task = get_global_id(0), batch = get_global_id(1);
     const long task_row = task ${f"% {down}" if rows_first else f"/ {across}"}, task_column = task ${f"/ {down}" if rows_first else f"% {across}"};
     const int first_tile = task_row * ${row_tiles} / ${down}, tiles = (task_row + 1) * ${row_tiles} / ${down} - first_tile;
     const int first_panel = task_column * ${panels} / ${across}, panels = (task_column + 1) * ${panels} / ${across} - first_panel;
-    ${vec} sums[${most_panels * most_tiles if blocks > 1 else 1}][${tile_rows * NV}];
+    ${vec} sums[${most_panels * most_tiles if blocks > 1 else 1}][${(round_up(MR, FEW) if open_rows else tile_rows) * NV}];
 % if not in_place:
     float block[${most_tiles * tile_rows}][${pitch}] __attribute__((aligned(64)));
 % endif
@@ -83,8 +89,13 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
 % endif
 % if not in_place:
         for (int i = 0; i < tiles * ${tile_rows}; i++) {
+% if open_rows:
+            const int m = first_tile * ${tile_rows} + i;
+            if (m >= ${gemm.m}) break;
+% else:
             // The last tile moves up to end on the last row.
             const int m = min((first_tile + i / ${tile_rows}) * ${tile_rows}, ${gemm.m - tile_rows}) + i % ${tile_rows};
+% endif
             const int origin = ${gemm.a_start("batch")}${gemm.origin("m")};
             const int top = ${gemm.top("m")}, left = ${gemm.left("m")};
 % if filter_rows:
@@ -121,15 +132,24 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
             __global const float *panel = ${packed} + ((batch * ${panels} + first_panel + p) * ${gemm.k} + k0) * ${NR};
             __global const float *next = p + 1 < panels ? panel + ${gemm.k * NR} : panel + (count - p * ${gemm.k}) * ${NR};
             for (int i = 0; i < tiles; i++) {
-                const int own = (first_tile + i) * ${tile_rows}, m0 = min(own, ${gemm.m - tile_rows});
+                const int own = (first_tile + i) * ${tile_rows}, m0 = ${"own" if open_rows else f"min(own, {gemm.m - tile_rows})"};
                 ${vec} *tile = sums[${f"p * {most_tiles} + i" if blocks > 1 else 0}];
-                multiply(tile, step == 0, ${f"{a} + ({gemm.a_start('batch')}m0 * {pitch} + k0)" if in_place else f"block[i * {tile_rows}]"},
+<% rows = f"{a} + ({gemm.a_start('batch')}m0 * {pitch} + k0)" if in_place else f"block[i * {tile_rows}]" %>\
+% if open_rows:
+                if (m0 + ${MR} > ${gemm.m}) {
+                    for (int row = 0; m0 + row < ${gemm.m}; row += ${FEW})
+                        multiply_few(tile + row * ${NV}, step == 0, ${rows} + row * ${pitch}, (__global const ${vec} *)panel, count, next, ${gemm.m - 1} - m0 - row);
+                } else
+% endif
+                multiply(tile, step == 0, ${rows},
                     (__global const ${vec} *)panel, ${"live[i] ? count : 0" if skips else "count"}, next + min(i * ${AHEAD * 16}, ${max(NR - AHEAD * 16, 0)}) * count);
                 if (step < ${blocks - 1}) continue;
                 #pragma unroll
                 for (int row = 0; row < ${tile_rows}; row++) {
                     const int m = m0 + row;
-% if gemm.m % tile_rows:
+% if open_rows:
+                    if (m >= ${gemm.m}) continue;
+% elif gemm.m % tile_rows:
                     if (m < own) continue;
 % endif
                     #pragma unroll

@@ -4,9 +4,9 @@ An op's shape function returns one of these as `gemm`. Rows of A are gathered fr
 matrix has one pixel a row; B is read through strides; the output is row-major.
 """
 
-import math
 from dataclasses import dataclass, replace
 
+from kreg.core.size import common_factor, is_open, same
 from kreg.core.window import Window
 
 POINT = Window(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
@@ -53,6 +53,10 @@ class Gemm:
         return self.taps * self.channels
 
     @property
+    def is_batched(self) -> bool:
+        return is_open(self.batch) or self.batch > 1
+
+    @property
     def padded(self) -> bool:
         return self.rows.padded or self.cols.padded
 
@@ -69,16 +73,16 @@ class Gemm:
     @property
     def run(self) -> int:
         """The widest aligned vector, up to 16, that a row of A can be read in."""
-        if self.channel_stride != 1:
+        if not same(self.channel_stride, 1):
             return 1
-        return math.gcd(16, self.channels, self.pixel_stride, self.batch_strides[0] if self.batch > 1 else 0)
+        return common_factor(16, self.channels, self.pixel_stride, self.batch_strides[0] if self.is_batched else 0)
 
     @property
     def b_run(self) -> int:
         """The same for a row of B."""
-        if self.b_strides[1] != 1:
+        if not same(self.b_strides[1], 1):
             return 1
-        return math.gcd(16, self.n, self.b_strides[0], self.batch_strides[1] if self.batch > 1 else 0)
+        return common_factor(16, self.n, self.b_strides[0], self.batch_strides[1] if self.is_batched else 0)
 
     @property
     def pixels(self) -> int:
@@ -124,15 +128,15 @@ class Gemm:
         return " && ".join(tests) or "true"
 
     def a_start(self, batch: str) -> str:
-        return f"{batch} * {self.batch_strides[0]} + " if self.batch > 1 else ""
+        return f"{batch} * {self.batch_strides[0]} + " if self.is_batched else ""
 
     def y_column(self, n: str, batch: str) -> str:
         return f"{batch} * {self.n} + {n}" if self.side_by_side and self.batch > 1 else n
 
     def y_index(self, m: str, n: str, batch: str) -> str:
-        row = f"{batch} * {self.m} + {m}" if self.batch > 1 and not self.side_by_side else m
+        row = f"{batch} * {self.m} + {m}" if self.is_batched and not self.side_by_side else m
         return f"({row}) * {self.y_row} + {self.y_column(n, batch)}"
 
     def b_index(self, k: str, n: str, batch: str = "0") -> str:
-        offset = f"{batch} * {self.batch_strides[1]} + " if self.batch > 1 else ""
+        offset = f"{batch} * {self.batch_strides[1]} + " if self.is_batched else ""
         return f"{offset}({k}) * {self.b_strides[0]} + ({n}) * {self.b_strides[1]}"

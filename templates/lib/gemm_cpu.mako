@@ -2,10 +2,14 @@
 
 ## Defines `name`, which adds MR rows of `a` (a_stride apart) times `count` rows of a packed panel to `sums`,
 ## or overwrites them if `fresh`. A panel's row is NV vectors. `ahead` is fetched into cache meanwhile.
-<%def name="tile_product(name, MR, NV, width, a_space, a_stride, fetch_lines)">
+## If `ragged`, it also takes the `last` row that `a` has, and reads that one in place of those after it.
+<%def name="tile_product(name, MR, NV, width, a_space, a_stride, fetch_lines, ragged=False)">
 <% vec = vector("float", width) %>
-static inline __attribute__((always_inline)) void ${name}(${vec} *sums, bool fresh, ${a_space} const float *a, __global const ${vec} *panel, int count, __global const float *ahead) {
+static inline __attribute__((always_inline)) void ${name}(${vec} *sums, bool fresh, ${a_space} const float *a, __global const ${vec} *panel, int count, __global const float *ahead${", int last" * ragged}) {
 % for i in range(MR):
+% if ragged:
+    ${a_space} const float *a${i} = a + min(${i}, last) * ${a_stride};
+% endif
     ${vec} ${", ".join(f"s{i}_{j} = 0" for j in range(NV))};
 % endfor
     #pragma unroll 2
@@ -15,7 +19,8 @@ static inline __attribute__((always_inline)) void ${name}(${vec} *sums, bool fre
         FETCH(ahead + (k * ${fetch_lines} + ${line}) * 16);
 % endfor
 % for i in range(MR):
-        ${" ".join(f"s{i}_{j} += a[{i * a_stride} + k] * b{j};" for j in range(NV))}
+<% left = f"a{i}[k]" if ragged else f"a[{i * a_stride} + k]" %>\
+        ${" ".join(f"s{i}_{j} += {left} * b{j};" for j in range(NV))}
 % endfor
     }
     if (!fresh) {

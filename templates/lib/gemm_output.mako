@@ -5,18 +5,18 @@
 <%def name="put(gemm, out, value, width, m, n, batch='batch', inside=False)">
 <%
 def store(text, lanes, first, aligned=False):
-    column = gemm.y_column(first, batch) if out.shape[-1:] == (gemm.y_row,) else None
+    column = gemm.y_column(first, batch) if same(out.shape[-1:], [gemm.y_row]) else None
     return out.store(gemm.y_index(m, first, batch), text, lanes, aligned, column)
 %>
 % if inside:
 ${store(value, width, n, True)};
-% elif gemm.n % width == 0:
+% elif is_multiple(gemm.n, width):
 if (${n} < ${gemm.n}) ${store(value, width, n, True)};
 % else:
 if (${n} + ${width} <= ${gemm.n}) ${store(value, width, n)};
 else if (${n} < ${gemm.n}) {
-% for index in range(gemm.n % width):
-    ${store(lane(value, index, width), 1, f"{n} + {index}")};
+% for index in range(width - 1 if is_open(gemm.n) else gemm.n % width):
+    ${f"if ({n} + {index} < {gemm.n}) " if is_open(gemm.n) else ""}${store(lane(value, index, width), 1, f"{n} + {index}")};
 % endfor
 }
 % endif
@@ -24,7 +24,7 @@ else if (${n} < ${gemm.n}) {
 
 ## Adds up the `splits` copies of the output in `partial`.
 <%def name="add_splits(name, partial, out, splits)">
-<% width = 4 if out.size % 4 == 0 else 1 %>
+<% width = 4 if is_multiple(out.size, 4) else 1 %>
 ${kernel(name, partial, out, items=[out.size // width], local=[min(128, device.max_work_group)])} {
     const int i = get_global_id(0) * ${width};
     if (i >= ${out.size}) return;

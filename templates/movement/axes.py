@@ -6,19 +6,20 @@ from typing import Any
 from kreg.core.errors import KregError
 from kreg.core.problem import Shape, Tensor
 from kreg.core.sample import Picker
+from kreg.core.size import Size
 
 
 def integer(value: Any, name: str) -> int:
     """TensorFlow takes a vector of one wherever it takes a scalar."""
     if isinstance(value, tuple) and len(value) == 1:
         (value,) = value
-    if not isinstance(value, int):
+    if not isinstance(value, int | Size):
         raise KregError(f"{name} must be one integer, not {value!r}")
     return value
 
 
 def integers(values: Any, name: str, count: int | None = None, least: int | None = None) -> Shape:
-    if not isinstance(values, tuple) or not all(isinstance(value, int) for value in values):
+    if not isinstance(values, tuple) or not all(isinstance(value, int | Size) for value in values):
         raise KregError(f"{name} must be a list of integers, not {values!r}")
     if count is not None and len(values) != count:
         raise KregError(f"{name} must have {count} values, not {list(values)}")

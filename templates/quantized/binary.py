@@ -8,14 +8,14 @@ from kreg.core.case import Array
 from kreg.core.errors import Unsupported
 from kreg.core.problem import Quant, Tensor
 from kreg.core.sample import Picker, Sample
-from kreg.registry.problems import broadcast
+from kreg.core.size import broadcast_shapes
 
 from . import picks
 from .fixedpoint import Grid, Requantizer, Rescaling, grid
 
 
 def _grids(a: Tensor, b: Tensor, output_quant: Quant | None) -> tuple[Grid, Grid, Grid, dict[str, Any]]:
-    shape = broadcast(a.shape, b.shape)
+    shape = broadcast_shapes(a.shape, b.shape)
     left, right = grid(a, "the first input"), grid(b, "the second input")
     if a.dtype != b.dtype:
         raise Unsupported(f"its inputs must have one type, not {a.dtype} and {b.dtype}")

@@ -10,6 +10,7 @@ from kreg.core.case import Array
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Quant, Shape, Tensor
 from kreg.core.sample import Picker, Sample
+from kreg.core.size import broadcast_shapes
 from kreg.core.window import Window
 
 from ..gemm.view import Gemm
@@ -119,7 +120,7 @@ def matmul_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
     shared = next((name for name, count in counts.items() if count == 1), "")
     if not shared and a.shape[:-2] != b.shape[:-2]:
         raise Unsupported(f"the batches of a ({a}) and b ({b}) must be equal, or one of them a single matrix")
-    batches = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batches = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     gemm = Gemm.of_matrices(m, n, k, flip_a, flip_b, math.prod(batches), shared)
     terms = _terms(a, b, b.rank - 1 - flip_b, (*batches, m, n), op)
     return terms | {"M": m, "N": n, "K": k, "groups": 1, "gemm": gemm}

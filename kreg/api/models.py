@@ -13,7 +13,7 @@ from kreg.compile.engine import Engine, Files, engine_for
 from kreg.compile.planner import Options
 from kreg.compile.recordings import RecordingRunner
 from kreg.compile.runner import ModelRunner
-from kreg.compile.streaming import OtherShape, own_batch, parse_size
+from kreg.compile.streaming import OtherShape, own_batch, parse_size, show_size
 from kreg.core.case import Arrays
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, Unsupported, suggestion
@@ -136,6 +136,10 @@ def load(
     request = Request(Path(model).absolute(), _spelled(texts), None, wanted, model_fn, gradients, allow_code)
     imported = None if is_pack(request.model) or gradients else import_model(request, engine.registry)
     if imported and not is_recorded_only(imported):
+        if imported.least_bytes and imported.least_bytes > (limit := budget or engine.session.device.global_memory):
+            cause = f"its weights alone take {show_size(imported.least_bytes)}"
+            room = f"{'the budget is' if budget else 'the device has'} {show_size(limit)}"
+            raise KregError(f"{model}: {cause}, and {room}; use a smaller model, or one with fewer bits a weight")
         context = imported.context or None if context is None else context
         running = ModelRunner(engine, imported, options, budget, seed, context=context)
         return _decoder(engine, running) if running.caches else _from_graph(engine, imported, request, running)

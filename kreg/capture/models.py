@@ -30,9 +30,10 @@ DEFAULT_PACK = DATA / "digits.pack"
 # Raise it when the same model and inputs would give a different pack or graph, so that cached ones are made again.
 _REVISION = 3
 # The formats whose packs are made through the registry's mappings, and the module that captures each.
-_MAPPED = {"tflite": "kreg.capture.tflite", "onnx": "kreg.capture.onnx"}
+_MAPPED = {"tflite": "kreg.capture.tflite", "onnx": "kreg.capture.onnx", "gguf": "kreg.capture.gguf"}
 # A cached graph is a pickle of these packages' classes, so it lasts only while they stay the same.
 _IMPORTING_CODE = [Path(__file__).parents[1] / name for name in ("graph", "frameworks", "importers/tensorflow")]
+_LARGEST_HASHED = 1 << 29  # bytes
 _log = logging.getLogger(__name__)
 
 
@@ -103,6 +104,12 @@ def import_model(request: Request, registry: Registry) -> ImportedModel:
 
         with _naming(request.model):
             model = import_onnx(onnx_model.load(source.path), registry, request.outputs)
+    elif source.kind == "gguf":
+        from kreg.frameworks.gguf_file import read_gguf
+        from kreg.importers.gguf import import_gguf
+
+        with _naming(request.model):
+            model = import_gguf(read_gguf(source.path), registry, request.outputs)
     else:
         from kreg.importers.tflite.reading import LiteModel, LiteReader
 
@@ -180,7 +187,9 @@ def capture(request: Request, path: Path, registry: Registry, compress: bool = F
     _log.info(f"capturing {request.model}")
     trim_at_exit()
     resizable = None
-    if to_keep and not request.gradients:
+    if source.kind == "gguf":
+        resizable = False
+    elif to_keep and not request.gradients:
         resizable = is_resizable(registry, import_model(request, registry), request)
     if source.is_tensorflow:
         tf.capture(source, request, path, compress, resizable)
@@ -234,5 +243,8 @@ def _key(source: ModelFiles, request: Request, registry: Registry) -> str:
 
 
 def _content(path: Path) -> str:
+    """A file of gigabytes is known by its place and times, since hashing it would take longer than most commands."""
+    if (facts := path.stat()).st_size > _LARGEST_HASHED:
+        return f"{facts.st_dev} {facts.st_ino} {facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -20,7 +20,7 @@ from kreg.core.errors import Unsupported
 from kreg.core.problem import Shape
 from kreg.core.size import OpenSizes, at_sizes, evaluator
 from kreg.graph.graph import ImportedModel
-from kreg.graph.ranges import RangeCheck
+from kreg.graph.ranges import OutOfRange, RangeCheck
 from kreg.graph.tracing import bound
 from kreg.runtime.resizing import ResizablePipeline
 from kreg.runtime.session import Session
@@ -82,6 +82,12 @@ class OpenSizeRunner:
 
     def __call__(self, inputs: Mapping[str, Array], at_fixed_sizes: Callable[[], Arrays]) -> Arrays:
         """`at_fixed_sizes` runs the call the other way."""
+        try:
+            return self._run(inputs, at_fixed_sizes)
+        except OutOfRange:  # at fixed sizes, a mapping can ask for the values instead of expecting them
+            return at_fixed_sizes()
+
+    def _run(self, inputs: Mapping[str, Array], at_fixed_sizes: Callable[[], Arrays]) -> Arrays:
         shapes = {key: array.shape for key, array in inputs.items()}
         identity, began = tuple(shapes.items()), time.perf_counter()
         if identity in self._fixed or self.fixed_because:

@@ -11,10 +11,10 @@ from typing import Literal
 from kreg.core.errors import KregError, suggestion
 from kreg.core.files import read_text
 
-Kind = Literal["checkpoint", "weights", "frozen", "saved_model", "keras", "tflite", "onnx"]
-_MODEL_SUFFIXES = (".keras", ".h5", ".hdf5", ".pb", ".tflite", ".onnx")
+Kind = Literal["checkpoint", "weights", "frozen", "saved_model", "keras", "tflite", "onnx", "gguf"]
+_MODEL_SUFFIXES = (".keras", ".h5", ".hdf5", ".pb", ".tflite", ".onnx", ".gguf")
 _CHECKPOINT_PART = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
-_KNOWN = "a Keras file, a SavedModel, a checkpoint, a frozen .pb, a .tflite or .onnx file, or a pack"
+_KNOWN = "a Keras file, a SavedModel, a checkpoint, a frozen .pb, a .tflite, .onnx or .gguf file, or a pack"
 
 
 class UnreadableModel(KregError):
@@ -29,7 +29,7 @@ class ModelFiles:
 
     @property
     def is_tensorflow(self) -> bool:
-        return self.kind not in ("tflite", "onnx")
+        return self.kind not in ("tflite", "onnx", "gguf")
 
 
 def identify(path: Path) -> ModelFiles:
@@ -50,6 +50,8 @@ def identify(path: Path) -> ModelFiles:
     if not head:
         raise KregError(f"{path}: is empty")
     suffix = path.suffix.lower()
+    if head.startswith(b"GGUF") or suffix == ".gguf":
+        return ModelFiles("gguf", path, (path,))
     if head[4:8] == b"TFL3" or suffix == ".tflite":
         return ModelFiles("tflite", path, (path,))
     if suffix == ".onnx":

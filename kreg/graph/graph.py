@@ -141,6 +141,7 @@ class ImportedModel:
     # open axis of its slot is the length, and any other is the batch.
     caches: dict[str, str] = field(default_factory=dict)
     context: int = 0  # if the caches are kept on the device unasked, the tokens that they hold
+    least_bytes: int = 0  # what its weights take at any precision, where that is known without reading them
 
     @property
     def required(self) -> dict[str, Slot]:

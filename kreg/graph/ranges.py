@@ -6,6 +6,10 @@ from kreg.core.case import Array
 from kreg.core.errors import KregError
 
 
+class OutOfRange(KregError):
+    """A call's values are not those that its graph was bound for."""
+
+
 @dataclass(frozen=True)
 class RangeCheck:
     name: str  # the tensor's
@@ -16,4 +20,4 @@ class RangeCheck:
     def __call__(self, array: Array) -> None:
         if (outside := array[(array < self.low) | (array > self.high)]).size:
             allowed = self.low if self.low == self.high else f"from {self.low} to {self.high}"
-            raise KregError(f"{self.what} must be {allowed}, not {outside.flat[0]}")
+            raise OutOfRange(f"{self.what} must be {allowed}, not {outside.flat[0]}")

@@ -1,4 +1,4 @@
-"""The registry's `onnx`, `tensorflow` and `tflite` sections: how a format's ops become the registry's.
+"""The registry's `onnx`, `tensorflow`, `tflite` and `gguf` sections: how a format's ops become the registry's.
 
 docs/mappings.md describes the keys.
 """
@@ -20,7 +20,7 @@ from kreg.registry import Op, Registry
 from kreg.registry.hooks import Hook
 from kreg.registry.schema import parse
 
-SECTIONS = ("onnx", "tensorflow", "tflite")
+SECTIONS = ("onnx", "tensorflow", "tflite", "gguf")
 # Later versions of an ONNX op may mean something else, so a mapping must opt in to them with `until`.
 CHECKED_OPSET = 29
 

@@ -19,7 +19,7 @@ from kreg.registry.storage import DENSE
 
 DEFAULT_FILE = Path("registry.toml")
 # Sections that higher layers parse for themselves; see Registry.sections.
-_PASSED_ON = ("fusion", "onnx", "tflite", "tensorflow")
+_PASSED_ON = ("fusion", "onnx", "tflite", "tensorflow", "gguf")
 _SECTIONS = ("schema", "include", "layout", "op", "quantized", "kernel", "expr_kernel", "grad", *_PASSED_ON)
 _MAX_INCLUDE_DEPTH = 32
 

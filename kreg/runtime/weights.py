@@ -1,5 +1,6 @@
 """Weights are held, uploaded and packed once, however many schedules read them."""
 
+import mmap
 import re
 import weakref
 import zlib
@@ -31,12 +32,23 @@ class DeviceWeights:
 
 def shared(array: Array) -> tuple[Array, Hashable]:
     """An equal array that is in use already, or else this one; and a key for it."""
+    if _is_mapped(array):  # its address says which part of which file it is, so gigabytes need not be read
+        place = (array.shape, array.strides, array.dtype, array.ctypes.data)
+        known = _arrays.setdefault(place, array)
+        return known, (id(known), place)
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     content = (array.shape, array.dtype, zlib.crc32(data.data))
     known = _arrays.setdefault(content, array)
     if known is not array and not np.array_equal(np.ascontiguousarray(known).reshape(-1).view(np.uint8), data):
         known = array
     return known, (id(known), content)
+
+
+def _is_mapped(array: Array) -> bool:
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return isinstance(owner, mmap.mmap) and not array.flags.writeable
 
 
 def find(session: object, key: Hashable) -> DeviceWeights | None:

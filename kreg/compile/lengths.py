@@ -152,7 +152,7 @@ class OpenSizeRunner:
         def extent(key: str, axis: int, now: int) -> Any:
             history = (now, self._first.get(key, ())[axis : axis + 1])
             if (key, axis) in varied and now > 1 and history not in shared:
-                shared[history] = sizes.add(f"size{len(shared)}", now)
+                shared[history] = sizes.add(f"open_{len(shared)}", now)
             return shared.get(history, now) if (key, axis) in varied else now
 
         shapes = {key: tuple(extent(key, *pair) for pair in enumerate(x.shape)) for key, x in inputs.items()}
@@ -171,7 +171,9 @@ class OpenSizeRunner:
         }
         usual = max(past, min(_USUAL_PAST, caches.context - caches.added(inputs)))
         for example in dict.fromkeys([usual, past]):
-            signature = self._signature(inputs, varied, OpenSizes().add("past", example) if example > 1 else example)
+            signature = self._signature(
+                inputs, varied, OpenSizes().add("open_past", example) if example > 1 else example
+            )
             length = signature.past + caches.added_in(signature.shapes)
             yield replace(signature, shapes=signature.shapes | {k: (*signature.shapes[k][:-1], length) for k in masks})
 

@@ -15,7 +15,7 @@ from kreg.core.case import Array
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Quant, Shape, Tensor
-from kreg.core.size import is_multiple, same, whole
+from kreg.core.size import is_multiple, is_open, same, whole
 from kreg.graph.graph import Layer, grouped_inputs
 from kreg.graph.sized import holds_sizes
 
@@ -23,6 +23,14 @@ if TYPE_CHECKING:
     from kreg.graph.builder import Builder
 
 T = TypeVar("T")
+
+
+def any_open(values: Iterable[Any]) -> bool:
+    """Whether any of the Values, or of the lists of them, has an open size in its shape or its contents."""
+    return any(
+        any_open(x) if isinstance(x, list) else isinstance(x, Value) and (is_open(x.shape) or x.holds_sizes)
+        for x in values
+    )
 
 
 class NeedsHost(Unsupported):

@@ -28,17 +28,6 @@ class PackContents(Protocol):
 
 
 @dataclass(frozen=True)
-class InMemory:
-    graph: Index
-    arrays: Mapping[str, Array]
-
-    def array(self, name: str) -> Array:
-        if name not in self.arrays:
-            raise Unsupported(f"the values of {name} are not known until the graph runs")
-        return self.arrays[name]
-
-
-@dataclass(frozen=True)
 class _Constants:
     """Shows a node only constants, so that a captured value never stands in for one that depends on the input."""
 

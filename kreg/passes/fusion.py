@@ -7,6 +7,7 @@ from dataclasses import replace
 from kreg.core.device import Device
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Problem
+from kreg.core.size import is_open
 from kreg.graph.builder import Builder, Value
 from kreg.graph.graph import Graph, Layer, is_view
 from kreg.passes.epilogues import with_epilogues
@@ -97,6 +98,7 @@ class _Rewriter:
         self.builder.forget_transposes()
         offered = {"g": self.builder, "result": old, "readers": lambda value: self.uses[value.name]}
         try:
+            rule.rewrite.require_fixed_sizes(lambda: any(is_open(layer.problem) for layer in match.layers))
             new = rule.rewrite(offered | dict.fromkeys(rule.pattern.names) | match.values)
         except Unsupported:
             return None

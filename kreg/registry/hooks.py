@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kreg.core.errors import EntryError, KregError, suggestion
-from kreg.core.files import TEMPLATES
+from kreg.core.files import TEMPLATES, is_shipped
+from kreg.core.size import FixedSizeNeeded
 from kreg.registry.modules import load_module, place_in
 
 __all__ = ["Hook", "find_file", "load_module"]
@@ -56,6 +57,11 @@ class Hook:
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(getattr(self.function, "py_func", self.function)).parameters
+
+    def require_fixed_sizes(self, are_open: Callable[[], bool]) -> None:
+        """A user's hook was written for whole numbers, unless its file says otherwise."""
+        if not (is_shipped(self.path) or getattr(load_module(self.path), "OPEN_SIZES", False)) and are_open():
+            raise FixedSizeNeeded(f"{self.path.name} does not set OPEN_SIZES = True")
 
     def __call__(self, scope: Mapping[str, Any]) -> Any:
         scope = {**scope, **dict(self.given)} if self.given else scope

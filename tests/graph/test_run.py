@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from kreg.capture.models import DEFAULT_PACK
 from kreg.compile.planner import Options
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Tensor
-from kreg.importers.packs import InMemory, read_block, read_pack
+from kreg.importers.packs import read_block, read_pack
 from kreg.model_check.blocks import block_results
 from kreg.model_check.running import RunSettings, run_graph
 from kreg.model_check.subjects import as_captured
@@ -36,7 +37,7 @@ def chain(x, *steps):
         arrays[f"t{number}"] = function(arrays[f"t{number - 1}"]).astype(np.float32)
         nodes.append(Node(f"layer{number}", op, {argument: f"t{number - 1}"}, [f"t{number}"]))
     tensors = {name: Tensor(array.shape) for name, array in arrays.items()}
-    return InMemory(Index(nodes, tensors, {"x": "t0"}, {"y": f"t{len(steps)}"}), arrays)
+    return SimpleNamespace(graph=Index(nodes, tensors, {"x": "t0"}, {"y": f"t{len(steps)}"}), array=arrays.__getitem__)
 
 
 TANH, RELU, EXP = ("Tanh", "x", np.tanh), ("Relu", "features", lambda x: np.maximum(x, 0)), ("Exp", "x", np.exp)

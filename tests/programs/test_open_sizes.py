@@ -147,7 +147,9 @@ def test_a_context_needs_a_decoder(encoder, context, cause):
 
 @pytest.mark.parametrize("lengths", [[3], [3, 4, 5]], ids=["fixed", "open"])
 def test_what_a_mapping_expects_is_checked_in_each_call(onnx_file, tmp_path, lengths):
-    (tmp_path / "hook.py").write_text("def within(g, x):\n    g.expect(x, 0, x.size, 'a count')\n    return x\n")
+    (tmp_path / "hook.py").write_text(
+        "OPEN_SIZES = True\ndef within(g, x):\n    g.expect(x, 0, x.size, 'a count')\n    return x\n"
+    )
     (tmp_path / "registry.toml").write_text('[onnx."own.Within"]\nhook = "hook.py:within"\n')
     path = onnx_file("g (int64[N] x) => (int64[N] y) { d = Add (x, x) w = own.Within (d) y = Add (w, x) }")
     model = kreg.load(path, registry=tmp_path / "registry.toml")
@@ -155,6 +157,14 @@ def test_what_a_mapping_expects_is_checked_in_each_call(onnx_file, tmp_path, len
         assert model(np.ones(length, int))["y"].tolist() == [3] * length
     with pytest.raises(KregError, match=f"a count must be from 0 to {length}, not 6"):
         model(np.full(length, 3))
+
+
+def test_a_users_hook_sees_whole_numbers(onnx_file, tmp_path):
+    (tmp_path / "hook.py").write_text("def odd(g, x):\n    return x * 2 if x.size in {4, 6} else x\n")
+    (tmp_path / "registry.toml").write_text('[onnx."own.Odd"]\nhook = "hook.py:odd"\n')
+    path = onnx_file("g (float[N] x) => (float[N] y) { y = own.Odd (x) }")
+    model = kreg.load(path, registry=tmp_path / "registry.toml")
+    assert [model(np.ones(length))["y"][0] for length in (3, 5, 6)] == [1, 1, 2]
 
 
 def test_an_update_leaves_its_input_as_it_was():

@@ -10,6 +10,7 @@ from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Quant, Shape
 from kreg.graph.builder import Builder, Value
 from kreg.graph.graph import Operation
+from kreg.graph.value import any_open
 from kreg.importers.mappings import OpMapping, call_by_tensorflow_names, mapping_for
 from kreg.registry import Registry
 
@@ -87,6 +88,8 @@ def bind(g: Builder, operation: Operation, inputs: list[Any]) -> Sequence[Any]:
     scope["fused"] = {} if activation == "NONE" else {"activation": activation}
     scope |= {"g": g, "graph": NodeAdder(g), "inputs": inputs, "outputs": declared, "y": declared[0]}
     scope["x"] = inputs[0] if inputs else None
+    if mapping.hook:
+        mapping.hook.require_fixed_sizes(lambda: any_open(inputs))
     returned = mapping.hook(scope) if mapping.hook else _by_table(mapping, scope)
     results = [result.value for result in declared] if declared[0].value else _settled(returned)
     results = [result for result in (results if isinstance(results, list) else [results]) if result is not None]

@@ -89,7 +89,7 @@ def finish_inputs(registry: Registry, problem: Problem, values: Arrays) -> Array
         if DTYPES[tensor.dtype].is_float and tensor.dtype != "float32":
             flat = np.clip(flat, -DTYPES[tensor.dtype].largest, DTYPES[tensor.dtype].largest)
         arrays[name] = flat.astype(numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-    return arrays
+    return arrays | op.flatten(op.repair(scope | op.group(arrays))) if op.repair else arrays
 
 
 def random_inputs(registry: Registry, problem: Problem, fill: str = "normal", seed: int = 0) -> Arrays:

@@ -187,7 +187,11 @@ def _margins(
             name: half_margin(problem.arithmetic, model.terms, model.ulps, bound.value, bound.magnitude, operand)
             for name, bound in bounds.items()
         }
-    if computable and is_undescribed(registry.op_of(problem)):
+    op = registry.op_of(problem)
+    if op.margin and (stated := op.margin(hook_scope(registry, problem, inputs))) is not None:
+        widths = name_outputs(op, problem, stated, op.margin.where)
+        return {name: Margin(widths[name], widths[name]) for name in bounds}
+    if computable and is_undescribed(op):
         return measured_margins(registry, problem, inputs, {name: bound.value for name, bound in bounds.items()})
     return {}
 

@@ -46,7 +46,7 @@ NARROW_FLOATS = ("float16", "bfloat16")
 DTYPE_GROUPS = {"float": FLOATS, "any": (*FLOATS, "int32", "int64", "int8", "uint8", "bool")}
 # The type in which each --precision stores float tensors.
 PRECISIONS = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-PRECISIONS |= {"mixed": "float16", "half": "float16"}
+PRECISIONS |= {"mixed": "float16", "half": "float16", "int8": "float32"}
 # What a kernel may compute in, most precise first. The precisions of the same names allow the last two.
 ARITHMETICS = ("float", "mixed", "half")
 MIXED_TERMS = 32  # the most terms that mixed arithmetic adds in half before it carries them into float32

@@ -123,7 +123,12 @@ class Registry:
         return problems.build(op, inputs, attrs or {}, outputs, output_quant, tf32)
 
     def at_precision(self, problem: Problem, precision: str) -> Problem:
-        """Lets a float16 problem be computed in half, if the precision allows that and a kernel of its op can."""
+        """Sets the attributes that the op ties to the precision, and lets a float16 problem be computed in half.
+
+        That needs a precision that allows it, and a kernel of the op that can.
+        """
+        if attrs := self.op_of(problem).table.at_precision.get(precision):
+            problem = replace(problem, attrs=problem.attrs | attrs)
         asked = precision in ARITHMETICS[1:] and problem.precision == "fp16" and not problem.quantized
         offered = asked and any(kernel.table.arithmetic != ("float",) for kernel in self.kernels(problem.op))
         return replace(problem, arithmetic=precision) if offered else problem

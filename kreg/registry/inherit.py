@@ -27,11 +27,12 @@ def op_keys(base: Op, folder: Path) -> Table:
     """An op's keys as written, for use in a file in `folder`."""
     keys = dict(base.written)
     if folder != base.folder:
-        for key in ("shape", "ref", "grad", "samples", "table"):
+        for key in ("shape", "ref", "grad", "samples", "table", "repair"):
             if ".py:" in keys.get(key, ""):
                 keys[key] = _anchored(keys[key], base.folder, f"{base.where}.{key}")
-        if base.magnitude:
-            keys["error"] = keys["error"] | {"magnitude": f"{base.magnitude.path}:{base.magnitude.name}"}
+        for key, hook in (("magnitude", base.magnitude), ("margin", base.margin)):
+            if hook:
+                keys["error"] = keys["error"] | {key: f"{hook.path}:{hook.name}"}
     return keys
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kreg.core.dtypes import DTYPES
+from kreg.core.dtypes import DTYPES, PRECISIONS
 from kreg.core.errors import KregError
 from kreg.core.expr import Expr
 from kreg.core.files import TEMPLATES, is_shipped
@@ -96,6 +96,14 @@ class Op:
         return self._hook("table", self.table.table)
 
     @cached_property
+    def repair(self) -> Hook | None:
+        return self._hook("repair", self.table.repair)
+
+    @cached_property
+    def margin(self) -> Hook | None:
+        return self._hook("error.margin", self.table.error.margin)
+
+    @cached_property
     def magnitude(self) -> Hook | None:
         text = self.table.error.magnitude
         if text not in _MAGNITUDES and ":" not in text:
@@ -123,7 +131,7 @@ class Op:
 
     @property
     def hooks(self) -> list[Hook]:
-        named = (self.shape, self.ref, self.grad, self.samples, self.from_row, self.magnitude)
+        named = (self.shape, self.ref, self.grad, self.samples, self.from_row, self.repair, self.magnitude, self.margin)
         return [hook for hook in named if hook]
 
     @cached_property
@@ -142,6 +150,9 @@ class Op:
         check_tolerances(table.error, where)
         check_names(table.input_dtypes.values(), DTYPES, f"{where}.input_dtypes", "a type")
         check_names(table.assume, table.attrs, f"{where}.assume", "one of its `attrs`")
+        check_names(table.at_precision, PRECISIONS, f"{where}.at_precision", "a precision")
+        for precision, attrs in table.at_precision.items():
+            check_names(attrs, table.attrs, f"{where}.at_precision.{precision}", "one of its `attrs`")
         if table.output_dtype:
             check_names([table.output_dtype], [*DTYPES, *table.attrs], f"{where}.output_dtype", "a type or attribute")
         for dtype in self.dtypes if table.expr is not None else ():

@@ -20,6 +20,7 @@ class OpError(Struct, frozen=True, forbid_unknown_fields=True):
     terms: Number = 1
     ulps: float = 16
     products: bool = False  # whether tf32 may round its operands
+    margin: str | None = None  # file.py:function, for what each output may be off by beyond all that
     rtol: float | None = None
     atol: float | None = None
 
@@ -50,6 +51,7 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     output_dtype: str | None = None
     attrs: dict[str, Any] = {}
     ignore: tuple[str, ...] = ()
+    at_precision: dict[str, dict[str, Any]] = {}
     accepts: str | tuple[str, ...] = ()
     assume: dict[str, Any] = {}
     aliases: tuple[str, ...] = ()
@@ -61,6 +63,7 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     samples: str | None = None
     table: str | None = None
     domain: dict[str, tuple[Number, Number]] = {}
+    repair: str | None = None
     flops: Number | None = None
     error: OpError = OpError()
 

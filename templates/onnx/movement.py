@@ -8,10 +8,9 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.expr import cdiv
-from kreg.core.size import example, is_open, same
+from kreg.core.size import broadcast_shapes, example, is_open, same
 from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
-from kreg.registry.problems import broadcast
 
 from .axes import Span, axes_of, axis_of, from_start, ints, padded, sliced, taken
 
@@ -128,7 +127,7 @@ def pad(
 
 
 def expand(g: Builder, x: Value, dims: Value) -> Value:
-    shape = broadcast(x.shape, tuple(ints(dims)))
+    shape = broadcast_shapes(x.shape, tuple(ints(dims)))
     return x.reshape(shape) if same(math.prod(shape), x.size) else g.BroadcastTo(x, shape)
 
 

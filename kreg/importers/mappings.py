@@ -16,6 +16,7 @@ from kreg.core.errors import KregError, Unsupported
 from kreg.core.expr import Expr
 from kreg.core.problem import Quant
 from kreg.graph.builder import Builder, Value
+from kreg.graph.value import any_open
 from kreg.registry import Op, Registry
 from kreg.registry.hooks import Hook
 from kreg.registry.schema import parse
@@ -87,6 +88,7 @@ class OpMapping:
         return results
 
     def _call_hook(self, hook: Hook, builder: Builder, inputs: Sequence[Value | None], keywords: dict) -> Any:
+        hook.require_fixed_sizes(lambda: any_open(inputs))
         try:
             inspect.signature(hook.function).bind(builder, *inputs, **keywords)
         except TypeError as error:

@@ -29,7 +29,7 @@ from kreg.store.results import Results
 from kreg.tune.selection import Selector
 
 SHAPES = Path(__file__).parent / "shapes"
-_COPY_BYTES = 1 << 29
+COPY_BYTES = 1 << 29
 _PERIOD = 1_000_003  # of the input data; a prime, so that no two rows are alike
 
 
@@ -37,11 +37,11 @@ def copy_watch(session: Session) -> Stopwatch:
     source = (
         "__kernel void copy(__global const uint4 *x, __global uint4 *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
     )
-    buffers = (Buffer("x", "input", "uint8", _COPY_BYTES), Buffer("y", "output", "uint8", _COPY_BYTES))
+    buffers = (Buffer("x", "input", "uint8", COPY_BYTES), Buffer("y", "output", "uint8", COPY_BYTES))
     copy = Executable(
-        session, Plan((Program(source),), buffers, (Launch(0, "copy", ("x", "y"), (_COPY_BYTES // 16,), (256,)),))
+        session, Plan((Program(source),), buffers, (Launch(0, "copy", ("x", "y"), (COPY_BYTES // 16,), (256,)),))
     )
-    session.upload(copy.buffers["x"], np.resize(np.random.default_rng(0).random(_PERIOD), _COPY_BYTES // 8))
+    session.upload(copy.buffers["x"], np.resize(np.random.default_rng(0).random(_PERIOD), COPY_BYTES // 8))
     return session.stopwatch(copy.enqueue)
 
 
@@ -86,7 +86,7 @@ def main() -> None:
             raise SystemExit(f"{choice.kernel} is wrong on {case.name}: relative error {error:.2g}")
         own, copying = interleave([entrant.watch, copy], 0.03)
         rate = sum(tensor.size * tensor.itemsize for tensor in problem.tensors.values()) / own.us / 1e3
-        limit = 2 * _COPY_BYTES / copying.us / 1e3
+        limit = 2 * COPY_BYTES / copying.us / 1e3
         rows.append({"op": problem.op, "case": case.name, "us": own.us, "gbps": rate, "share": rate / limit})
         print(f"{problem.op:22} {case.name:46} {own.us:8.1f} us {rate / limit:4.0%} of {limit:.0f} GB/s", flush=True)
     ops = dict.fromkeys(row["op"] for row in rows)

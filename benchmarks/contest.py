@@ -25,6 +25,7 @@ from kreg.tune.tuner import Limits, Tuner
 
 # |output - reference| / |reference|. Loose enough for any peer's algorithm, and far below any real fault.
 ERROR_LIMITS = {"fp32": 5e-5, "tf32": 2e-3, "fp16": 3e-3, "bf16": 2e-2, "mixed": 3e-3, "half": 2e-2}
+ERROR_LIMITS["int8"] = 2e-2
 _IDLE_SECONDS = 0.012
 
 

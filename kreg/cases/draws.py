@@ -40,6 +40,7 @@ class Draw:
     any_size: bool = False  # also draws sizes that are at no edge
     wanted: Mapping[str, str] | None = None  # levels to take, and the first level for every other pick
     bounded: bool = False  # whether a size keeps to a `most` that is stated, whatever the design wants
+    opened: Mapping[str, Any] = field(default_factory=dict)  # open sizes to give in place of some picks
     picks: dict[str, Pick] = field(default_factory=dict)
     levels: dict[str, list[str]] = field(default_factory=dict)  # what each pick could have been
     limits: dict[str, int] = field(default_factory=dict)  # of the sizes
@@ -84,7 +85,7 @@ class Draw:
             pick = Pick(FREE, self.limits[name])
         self.picks[name] = pick
         assert isinstance(pick.value, int)
-        return pick.value
+        return self.opened.get(name, pick.value)
 
     def _size(self, name: str, most: int, long: int, tiles: list[int]) -> Pick:
         rng = self.rng

@@ -17,6 +17,7 @@ from kreg.core.dtypes import FLOATS, PRECISIONS
 from kreg.core.errors import EntryError, KregError
 from kreg.core.expr import FUNCTIONS, Expr
 from kreg.core.problem import Config, Problem
+from kreg.core.sample import Sample
 from kreg.frameworks.oracle import Refused
 from kreg.registry import Kernel, Registry
 
@@ -210,9 +211,7 @@ class Explorer:
         sample = None
         try:
             sample = draw_sample(self.op, draw)
-            problem = sample_problem(self.registry, self.op, sample, draw.dtype, self.precision == "tf32")
-            problem = self.registry.at_precision(problem, self.precision)
-            return with_probe_epilogue(self.registry, problem, epilogue) if epilogue else problem
+            return self.problem_of(sample, draw.dtype, epilogue)
         except KregError as error:
             # A hook that raises anything but a refusal is broken, unless it was given what it never offered.
             unusual = epilogue or any(pick.level == FREE for pick in draw.picks.values())
@@ -220,6 +219,11 @@ class Explorer:
             if broken and not unusual and not isinstance(error, Refused):
                 raise
             return None
+
+    def problem_of(self, sample: Sample, dtype: str, epilogue: str) -> Problem:
+        problem = sample_problem(self.registry, self.op, sample, dtype, self.precision == "tf32")
+        problem = self.registry.at_precision(problem, self.precision)
+        return with_probe_epilogue(self.registry, problem, epilogue) if epilogue else problem
 
     def _evaluate(self, rules: Sequence[Expr], scope: Mapping[str, object]) -> list[bool]:
         met = []

@@ -12,6 +12,7 @@ from kreg.cases.references import can_compute
 from kreg.cases.supply import CaseSupply
 from kreg.check.choice import Chooser
 from kreg.check.fuzz import Fuzzer, drawn_test
+from kreg.check.open_sizes import OpenCases
 from kreg.check.room import too_small
 from kreg.check.runner import DEFAULT_TIMEOUT, Runner
 from kreg.check.sanitize import Sanitizer
@@ -20,7 +21,7 @@ from kreg.check.tester import Result, Test, Tester
 from kreg.core.case import Case
 from kreg.core.device import Device
 from kreg.core.dtypes import FLOATS, PRECISIONS
-from kreg.core.errors import EntryError, KregError, Unsupported
+from kreg.core.errors import BuildError, EntryError, KregError, Unsupported
 from kreg.core.expr import FUNCTIONS
 from kreg.core.problem import Config, Problem
 from kreg.core.trial import Status, Trial
@@ -115,9 +116,14 @@ class Suite:
         remedy = "give it one with --model or --shapes" if op.samples else f"give {op.where} a `samples` function"
         return _settled(kernel, "fail", f"{cause}; {remedy}")
 
-    def _edges(self, kernel: Kernel, level: str, pinned: Config | None = None) -> list[tuple[Case, Config]]:
+    def _edges(self, kernel: Kernel, level: str, pinned: Config | None = None) -> list[Test]:
         edges = Edges(self.registry, kernel, self.device, self.supply.precision, self.checks.seed, level, pinned)
-        return edges.cases(self.checks.strict and "small" not in level)
+        tests = [Test(kernel.op, kernel, *found) for found in edges.cases(self.checks.strict and "small" not in level)]
+        try:
+            opened = OpenCases(edges, level).cases()
+        except KregError as error:
+            return [*tests, _settled(kernel, "build-error" if isinstance(error, BuildError) else "fail", str(error))]
+        return tests + [Test(kernel.op, kernel, o.case, o.config, plan=o.plan, open_sizes=True) for o in opened]
 
     def _edge_tests(self, kernel: Kernel, real: Sequence[Case]) -> list[Test]:
         level = self.checks.level
@@ -125,7 +131,7 @@ class Suite:
         found += self._edges(kernel, level)
         for config in self._tuned_configs(kernel, real) if level != "quick" else ():
             found += self._edges(kernel, "winner", config)
-        return list({case.name: Test(kernel.op, kernel, case, config) for case, config in found}.values())
+        return list({test.case and test.case.name: test for test in found}.values())
 
     def _tuned_configs(self, kernel: Kernel, real: Sequence[Case]) -> list[Config]:
         """Those that the real cases run with, where tuning chose them. Their tiles have edges of their own."""
@@ -141,10 +147,9 @@ class Suite:
         if kernel.kind == "host":
             return []
         return [
-            Test(
-                kernel.op, kernel, replace(case, variant=f"{case.variant}-oclgrind".lstrip("-")), config, sanitize=True
-            )
-            for case, config in self._edges(kernel, "quick small" if self.checks.level == "quick" else "small")
+            replace(test, case=replace(test.case, variant=f"{test.case.variant}-oclgrind".lstrip("-")), sanitize=True)
+            for test in self._edges(kernel, "quick small" if self.checks.level == "quick" else "small")
+            if test.case
         ]
 
 

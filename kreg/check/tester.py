@@ -47,6 +47,7 @@ class Test:
     tolerance: Tolerance | None = None  # None: the entry's own
     compared: bool = True  # False leaves only the checks that need no reference
     pinned: bool = False  # the user asked for `config`, so no other may stand in
+    open_sizes: bool = False  # `plan` is the kernel's own, made for open sizes
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ class Tester:
         if trial.cause == "rewrite-refused" and kernel and is_built_in(kernel):
             # No driver promises to take one, and every other command falls back to the next kernel.
             trial = Trial("skip", trial.message.removeprefix("build error: "))
-        if trial.failed and kernel and config is not None and (test.sanitize or trial.status == "build-error"):
+        names_lines = (test.sanitize or trial.status == "build-error") and not test.open_sizes
+        if trial.failed and kernel and config is not None and names_lines:
             located = locate(trial.message, self.registry, kernel, case.problem, config, self.runner.device)
             trial = replace(trial, message=located)
         return Result(test, trial, config, plan, tolerance)
@@ -161,7 +163,7 @@ class Tester:
         if trial.refusal:
             return not (test.sanitize or test.plan)
         strict = test.case.fill in SPECIAL_FILLS or not all(t.size for t in test.case.problem.tensors.values())
-        unusual = strict or test.plan or test.tolerance or self._override != (None, None)
+        unusual = strict or (test.plan and not test.open_sizes) or test.tolerance or self._override != (None, None)
         return not unusual and (test.compared or trial.failed)
 
     def _always_zero(self, case: Case) -> bool:

@@ -8,6 +8,7 @@ from itertools import groupby
 from kreg.cases.binaries import binaries_of, takes_sizes
 from kreg.cases.edge import Edges, is_built_in
 from kreg.check.expected import prepare
+from kreg.check.open_sizes import OpenCases
 from kreg.check.runner import Runner
 from kreg.check.verify import Job
 from kreg.check.workload import Tolerance
@@ -56,30 +57,32 @@ class EdgeCheck:
         verdict = EdgeVerdict()
         try:
             if self.kernel.kind == "raw" or (self.kernel.kind != "python" and takes_sizes(plan)):
-                cases = self._cases(problem, "winner")
+                cases = [case for case, _ in self._edges(problem, "winner").cases()]
                 same = [case for case in cases if binaries_of(self._plan(case)) == binaries_of(plan)]
-                verdict = replace(self._check(same, lambda: True), cleared=())
+                verdict = replace(self._check(same, lambda: True, {}), cleared=())
             if is_users(self.kernel) and not verdict.failure and has_time():
-                verdict = self._check(self._cases(problem, "default"), has_time)
+                edges = self._edges(problem, "default")
+                opened = OpenCases(edges, "quick").cases()
+                cases = [*(case for case, _ in edges.cases()), *(one.case for one in opened)]
+                verdict = self._check(cases, has_time, {one.case.name: one.plan for one in opened})
         except LinkLost:
             raise
         except KregError:
             pass  # the entry's own fault, which `kreg test` reports
         return verdict
 
-    def _cases(self, problem: Problem, level: str) -> list[Case]:
-        edges = Edges(self.registry, self.kernel, self.runner.device, problem.precision, 0, level, self.config)
-        return [case for case, _ in edges.cases()]
+    def _edges(self, problem: Problem, level: str) -> Edges:
+        return Edges(self.registry, self.kernel, self.runner.device, problem.precision, 0, level, self.config)
 
     def _plan(self, case: Case) -> Plan:
         return lower(self.registry, self.kernel, case.problem, self.config, self.runner.device)
 
-    def _check(self, cases: Sequence[Case], has_time: Callable[[], bool]) -> EdgeVerdict:
+    def _check(self, cases: Sequence[Case], has_time: Callable[[], bool], open_plans: dict[str, Plan]) -> EdgeVerdict:
         failures: list[tuple[Case, Plan, Trial]] = []
         passed: dict[Problem, None] = {}
 
         def finishes(group: list[Case]) -> bool:
-            plan = self._plan(group[0])
+            plan = open_plans.get(group[0].name) or self._plan(group[0])
             for case in group:
                 if failures or not has_time():
                     return False
@@ -91,8 +94,9 @@ class EdgeCheck:
                     passed[case.problem] = None
             return True
 
+        groups = [list(group) for _, group in groupby(cases, lambda case: (case.problem, case.variant))]
         with ThreadPoolExecutor(self.threads) as pool:
-            finished = list(pool.map(finishes, [list(group) for _, group in groupby(cases, lambda c: c.problem)]))
+            finished = list(pool.map(finishes, groups))
         return EdgeVerdict(failures[0]) if failures else EdgeVerdict(cleared=tuple(passed) if all(finished) else ())
 
 

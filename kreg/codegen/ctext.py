@@ -24,6 +24,10 @@ def literal(value: bool | int | float) -> str:
     return f"{'-' if value < 0 else ''}INFINITY" if math.isinf(value) else f"{value!r}f"
 
 
+def unsigned(size: int) -> str:
+    return f"(uint){size}" if isinstance(size, Size) else f"{size}u"
+
+
 def grouped(text: object) -> str:
     """Parenthesised, unless it is a single word."""
     return str(text) if re.fullmatch(r"[\w.]+", str(text)) else f"({text})"

@@ -31,7 +31,7 @@ from kreg.registry.storage import find_layout
 _FUNCTIONS = {
     function.__name__: function
     for function in (cdiv, round_up, math.prod, ctext.vector, ctext.lane, ctext.literal, ctext.strided_index)
-} | {"unravel": unravel}
+} | {"unravel": unravel, "unsigned": ctext.unsigned}
 _FUNCTIONS |= SIZE_FUNCTIONS
 _KERNEL = re.compile(r"__kernel void (\w+)\((.*?)\)(.*?)\n\}", re.DOTALL)
 _WIDE_VECTOR = re.compile(r"(?:float|char|short|int|long)(?:4|8|16)\b")

@@ -131,7 +131,7 @@ class Size:
             above, below = -above, -below
         if (exact := self._exact_quotient(above, below)) is not None:
             return exact
-        if above < 0:  # C rounds towards zero
+        if max(self._terms_of(above).values()) < 0 or above < 0:  # C rounds towards zero
             return -self._quotient(below - 1 - above, below)
         if not isinstance(above, Size) and min(below._terms.values()) > above:  # as for an offset within a row
             return 0

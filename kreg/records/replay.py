@@ -1,13 +1,16 @@
 """Runs recorded results again: the stored plan, on the same data, held to the same tolerance."""
 
+import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from functools import lru_cache, partial
 
+from kreg.cases.explore import Explorer
 from kreg.cases.fills import random_inputs
 from kreg.check.expected import Tolerance, Workload, prepare
+from kreg.check.open_sizes import current_plan
 from kreg.check.runner import Runner
 from kreg.check.tester import Test, Tester
 from kreg.check.verify import Job
@@ -97,6 +100,9 @@ class Replayer:
         kernel, problem = self.registry.kernel(record.op, record.kernel), self.store.problem(record.problem)
         if not kernel:
             raise KregError(f"the registry no longer has {record.op}.{record.kernel}")
+        explorer = Explorer(self.registry, kernel, self.runner.device, problem.precision, random.Random(0))
+        if plan := current_plan(explorer, record.source):
+            return plan
         first = kernel.space(self.registry.scope(problem, self.runner.device)).first() or {}
         return lower(self.registry, kernel, problem, {**first, **(record.config or {})}, self.runner.device)
 

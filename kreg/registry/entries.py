@@ -13,7 +13,7 @@ from kreg.core.expr import Expr
 from kreg.core.files import read_text
 from kreg.core.layout import Layout
 from kreg.core.problem import Problem
-from kreg.core.size import Size, names_in
+from kreg.core.size import Size
 from kreg.registry.contraction import parse_contraction
 from kreg.registry.hooks import Hook, find_file
 from kreg.registry.op import Op
@@ -162,13 +162,11 @@ class Kernel:
     def open_misfit(self, problem: Problem, scope: Mapping[str, Any]) -> str | None:
         """Why its `open_sizes` rule out the problem. Asking sets no condition on the sizes."""
         globs = self.table.open_sizes
-        if not problem.open_sizes or "*" in globs:
-            return None
-        named = {name: value for name, value in scope.items() if isinstance(value, Size)}
-        fixed = [name for name in named if not any(fnmatchcase(name, glob) for glob in globs)]
-        if fixed or names_in(named) != problem.open_sizes:
-            return f"only its {', '.join(globs)} may be open" if globs else "it takes no open sizes"
-        return None
+        if not (problem.open_sizes and globs):
+            return "it takes no open sizes" if problem.open_sizes else None
+        named = (name for name, value in scope.items() if isinstance(value, Size))
+        unlisted = (name for name in named if not any(fnmatchcase(name, glob) for glob in globs))
+        return next((f"it needs a fixed {name}" for name in unlisted), None)
 
     def contraction_misfit(self, problem: Problem) -> str | None:
         """Why the kernel's index notation cannot describe the problem's tensors."""

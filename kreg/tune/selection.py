@@ -289,8 +289,10 @@ class Selector:
         scope = self.registry.scope(problem, self.device)
         for kernel, config, basis in options:
             with contextlib.suppress(FixedSizeNeeded):
-                if not self.registry.refusal(kernel, problem, self.device) and kernel.space(scope).allows(config):
-                    yield kernel, config, basis
+                if self.registry.refusal(kernel, problem, self.device):
+                    continue
+                space = kernel.space(scope)
+                yield (kernel, config, basis) if space.allows(config) else (kernel, space.first() or {}, "first")
 
     def _sound(
         self, problem: Problem, options: Iterable[Option], failures: list[tuple[Kernel, Failure]]

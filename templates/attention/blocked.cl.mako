@@ -28,7 +28,7 @@ static inline __attribute__((always_inline)) void multiply(${vec} *to, const ${v
 % endfor
 }
 <%def name="copy_block(tensor, view, vectors)">
-<% run = vectors.widest(width, view.shape[-1]) if view.step == 1 else 1 %>
+<% run = vectors.widest(width, view.shape[-1]) if same(view.step, 1) else 1 %>
 for (int key = 0; key < count; key++) {
     const int from = ${tensor}_first + (first_key + key) * ${view.pitch};
     for (int c = 0; c < ${view.shape[-1]}; c += ${run}) {
@@ -73,7 +73,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
                 score = ${by_lane(mask, masks, "int")} != 0 ? score : (${vec})(${literal(float(fill))});
 % endif
 % if causal:
-                score = row + ${lanes} >= first_key + key - ${min(causal_offset, S)} ? score : (${vec})(-INFINITY);
+                score = row + ${lanes} >= first_key + key - ${least(causal_offset, S)} ? score : (${vec})(-INFINITY);
 % endif
                 powers[key * ${NV} + j] = score;
                 higher = score > higher ? score : higher;

@@ -1,7 +1,6 @@
 // Rotates pairs of elements. A work-item takes up to VEC pairs; WG is the work-group size.
-<%! from math import gcd %>
 <%
-width = gcd(VEC, half, source.run)
+width = common_factor(VEC, half, source.run)
 vec, apart = vector("float", width), width if interleaved else half
 %>
 <%def name="swapped(value, width)">(float${width})(${", ".join(f"-{value}.s{e + 1:x}, {value}.s{e:x}" for e in range(0, width, 2))})</%def>

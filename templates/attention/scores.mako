@@ -29,7 +29,7 @@ ${score} = ${element(mask, masks, row, key)} ? ${score} : ${literal(float(fill))
 </%def>
 
 ## How many keys a row sees.
-<%def name="seen(row)">${f"min({row} + {min(causal_offset, S) + 1}, {S})" if causal else S}</%def>
+<%def name="seen(row)">${f"min({row} + {least(causal_offset, S) + 1}, {S})" if causal else S}</%def>
 
 ## `value` over `total`. That is 0 for a row that sees no key, and NaN after a score of NaN or infinity.
 <%def name="normalised(value, total, ctype)">\

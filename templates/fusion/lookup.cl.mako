@@ -1,6 +1,5 @@
 // Copies rows of a table. A work-item takes up to VEC elements; WG is the work-group size.
-<%! from math import gcd %>
-<% width = gcd(VEC, length) %>
+<% width = common_factor(VEC, length) %>
 ${kernel("look_up", x, indices, y, items=[y.size // width], local=[WG])} {
     if (get_global_id(0) >= ${y.size // width}) return;
     const uint to = get_global_id(0) * ${width};

@@ -22,7 +22,7 @@ ${teams.preamble()}
 ${kernel("normalise_rows", x, y, items=[groups * team], local=[WG])} {
     // Surplus teams repeat the last row, so that they reach every barrier.
     const uint member = get_local_id(0) % ${team}, row = get_global_id(0) / ${team};
-    const int start = min(row, ${groups - 1}u) * ${count};
+    const int start = min(row, ${unsigned(groups - 1)}) * ${count};
     ${vec} values[${held}];
     #pragma unroll
     for (int i = 0; i < ${held}; i++) values[i] = ${x.load(f"start + min(member + i * {team}, {count // width - 1}u) * {width}", width, True)};

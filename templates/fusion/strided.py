@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kreg.codegen.ctext import strided_index
+from kreg.codegen.ctext import may_exceed_one, strided_index
 from kreg.core.case import Array
 from kreg.core.errors import KregError
 from kreg.core.expr import cdiv
 from kreg.core.problem import Shape, Tensor
+from kreg.core.size import Size, common_factor, same
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Strided:
         if view == ():
             return Strided.dense(tensor.shape)
         match view:
-            case (int(start), tuple(shape), tuple(strides)) if len(shape) == len(strides) and all(
-                isinstance(number, int) and number >= 0 for number in (start, *shape, *strides)
+            case (start, tuple(shape), tuple(strides)) if len(shape) == len(strides) and all(
+                isinstance(number, int | Size) and number >= 0 for number in (start, *shape, *strides)
             ):
                 last = start + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-                if all(shape) and last >= tensor.size:
+                if last >= tensor.size and all(shape):
                     raise KregError(f"{name} reaches element {last} of a tensor that has {tensor.size}")
                 return Strided(start, shape, strides)
         raise KregError(f"{name} must be (start, shape, strides), in whole numbers that are not negative, not {view}")
@@ -52,18 +53,18 @@ class Strided:
     @property
     def pitch(self) -> int:
         """From one row to the next."""
-        return self.strides[-2] if self.shape[-2] > 1 else 0
+        return self.strides[-2] if may_exceed_one(self.shape[-2]) else 0
 
     @property
     def step(self) -> int:
         """From one column to the next."""
-        return self.strides[-1] if self.shape[-1] > 1 else 1
+        return self.strides[-1] if may_exceed_one(self.shape[-1]) else 1
 
     @property
     def run(self) -> int:
         """The widest aligned vector, up to 16, that a row can be read in."""
-        outer = (stride for extent, stride in zip(self.shape[:-1], self.strides, strict=False) if extent > 1)
-        return math.gcd(16, self.start, self.shape[-1], *outer) if self.step == 1 else 1
+        outer = (step for extent, step in zip(self.shape[:-1], self.strides, strict=False) if may_exceed_one(extent))
+        return common_factor(16, self.start, self.shape[-1], *outer) if same(self.step, 1) else 1
 
     @property
     def order(self) -> list[int]:
@@ -73,7 +74,9 @@ class Strided:
     @property
     def is_dense(self) -> bool:
         axes = zip(self.shape, self.strides, Tensor(self.shape).strides, strict=True)
-        return not self.start and all(extent == 1 or stride == dense for extent, stride, dense in axes)
+        return not self.start and all(
+            same(stride, dense) or extent == 1 or stride == dense for extent, stride, dense in axes
+        )
 
     def through(self, layout: "Strided") -> "Strided | None":
         """This view of a tensor, as a view of another, where the first is the `layout` of the second.
@@ -108,7 +111,7 @@ class Strided:
         for extent, stride in zip(self.shape, self.strides, strict=True):
             if extent != 1:
                 joined.append(
-                    (joined.pop()[0] * extent if joined and joined[-1][1] == extent * stride else extent, stride)
+                    (joined.pop()[0] * extent if joined and same(joined[-1][1], extent * stride) else extent, stride)
                 )
         return joined
 
@@ -118,9 +121,10 @@ class Strided:
     def broadcast(self, shape: Shape, name: str) -> "Strided":
         added = len(shape) - len(self.shape)
         own = list(zip((1,) * added + self.shape, (0,) * added + self.strides, strict=True))
-        if added < 0 or any(extent not in (1, wanted) for (extent, _), wanted in zip(own, shape, strict=True)):
+        if added < 0 or any(extent not in (wanted, 1) for (extent, _), wanted in zip(own, shape, strict=True)):
             raise KregError(f"{name} has the shape {self.shape}, which does not broadcast to {shape}")
-        return Strided(self.start, shape, tuple(0 if extent == 1 else stride for extent, stride in own))
+        strides = (0 if same(n, 1) or n != wanted else step for (n, step), wanted in zip(own, shape, strict=True))
+        return Strided(self.start, shape, tuple(strides))
 
     def of_array(self, array: Array) -> Array:
         flat = np.ascontiguousarray(array).reshape(-1)[self.start :]

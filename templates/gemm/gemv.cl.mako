@@ -5,6 +5,8 @@
 <%
 a, b = plan.tensors[gemm.a], plan.tensors[gemm.b]
 width = next(size for size in (8, 4, 2, 1) if size <= VEC and gemm.run % size == 0)
+# With open rows, those past the last repeat it, and are not stored.
+rows, row = (8, f"min(m, {gemm.m - 1})") if is_open(gemm.m) else (gemm.m, "m")
 columns = b if gemm.b_strides == (1, gemm.k) else plan.packed("columns", gemm.n * gemm.k, b.dtype)
 %>
 ${teams.preamble()}
@@ -18,9 +20,9 @@ ${kernel("transpose", b, columns, items=[columns.size], local=[min(64, device.ma
 ${kernel("gemv", a, columns, y, items=[LANES * gemm.n], local=[LANES * COLUMNS])} {
     const int lane = get_local_id(0) % ${LANES}, n = get_global_id(0) / ${LANES};
     const int column = min(n, ${gemm.n - 1}) * ${gemm.k};
-    ${vector("float", width)} sum[${gemm.m}];
+    ${vector("float", width)} sum[${rows}];
     #pragma unroll
-    for (int m = 0; m < ${gemm.m}; m++) sum[m] = 0;
+    for (int m = 0; m < ${rows}; m++) sum[m] = 0;
     #pragma unroll 8
     for (int step = 0; step < ${cdiv(gemm.k, LANES * width)}; step++) {
         const int k = (step * ${LANES} + lane) * ${width};
@@ -29,15 +31,15 @@ ${kernel("gemv", a, columns, y, items=[LANES * gemm.n], local=[LANES * COLUMNS])
 % endif
         const ${vector("float", width)} weights = ${columns.load("column + k", width, True)};
         #pragma unroll
-        for (int m = 0; m < ${gemm.m}; m++)
-            sum[m] += weights * ${a.load(f"m * {gemm.pixel_stride} + k * {gemm.channel_stride}", width, True)};
+        for (int m = 0; m < ${rows}; m++)
+            sum[m] += weights * ${a.load(f"{row} * {gemm.pixel_stride} + k * {gemm.channel_stride}", width, True)};
     }
-% for m in range(gemm.m):
+% for m in range(rows):
     float total${m} = ${" + ".join(lane(f"sum[{m}]", i, width) for i in range(width))};
     ${teams.combine(f"total{m}", "float", "({} + {})".format, LANES, LANES * COLUMNS)}
 % endfor
     if (lane > 0 || n >= ${gemm.n}) return;
-% for m in range(gemm.m):
-    ${y.store(f"{m * gemm.n} + n", f"total{m}")};
+% for m in range(rows):
+    ${f"if ({m} < {gemm.m}) " if is_open(gemm.m) else ""}${y.store(f"{m * gemm.n} + n", f"total{m}")};
 % endfor
 }

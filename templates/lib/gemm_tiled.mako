@@ -15,7 +15,7 @@ a_width, b_width = min(gemm.run, 4), min(gemm.b_run, 4)
 a_lanes, b_lanes = BK // a_width, BN // b_width  # work-items along one row of a slab
 a_loads, b_loads = BM * a_lanes // threads, BK * b_lanes // threads
 steps = cdiv(cdiv(gemm.k, BK), SPLIT)
-ragged = steps * SPLIT * BK != gemm.k
+ragged = not same(steps * SPLIT * BK, gemm.k)
 word, sums, zero = ("uint", "sums", f"{hex(words.padding)}u") if words else ("float", "float4", 0)
 if words and SPLIT > 1:
     out = plan.scratch(f"{name}_partial", SPLIT * gemm.batch * gemm.m * gemm.n, words.partial_dtype)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kreg.codegen.ctext import vector
+from kreg.core.size import same
 
 _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
@@ -42,5 +43,5 @@ class Bits:
 
 def affine(start: int, terms: Iterable[tuple[str, int]]) -> str:
     """`start` plus each name times its factor."""
-    parts = [name if factor == 1 else f"{name} * {factor}" for name, factor in terms if factor]
-    return " + ".join([*parts, *([str(start)] if start or not parts else [])]).replace("+ -", "- ")
+    parts = [name if same(factor, 1) else f"{name} * {factor}" for name, factor in terms if not same(factor, 0)]
+    return " + ".join([*parts, *([] if parts and same(start, 0) else [str(start)])]).replace("+ -", "- ")

@@ -2,7 +2,7 @@
 // An index outside the axis gives zeros.
 <%
 bits = plan.module("movement/bits.py").Bits(y)
-width = next(width for width in (16, 8, 4, 2, 1) if width <= bits.lanes(BYTES) and inner % width == 0)
+width = common_factor(bits.lanes(BYTES), inner)
 %>
 ${kernel("gather", x, indices, y, items=[y.size // width], local=[WG])} {
     if (get_global_id(0) >= ${y.size // width}) return;

@@ -31,7 +31,7 @@ def _pieces(whole: Shape, axis: int, extents: Sequence[int], joining: bool) -> l
 def concat_shape(x: Sequence[Tensor], axis: int) -> dict[str, Any]:
     one_type(*x)
     axis = axis_of(axis, x[0].rank)
-    if len({(part.rank, with_extent(part.shape, axis, 0)) for part in x}) > 1:
+    if any(part.rank != x[0].rank or part.shape != with_extent(x[0].shape, axis, part.shape[axis]) for part in x):
         raise KregError(f"the shapes {', '.join(map(str, x))} must differ on axis {axis} only")
     extents = [part.shape[axis] for part in x]
     y = with_extent(x[0].shape, axis, sum(extents))
@@ -59,7 +59,7 @@ def concat_row(height: int, width: int, channels: int, added_channels: int, batc
 
 def pack_shape(x: Sequence[Tensor], axis: int) -> dict[str, Any]:
     one_type(*x)
-    if len({part.shape for part in x}) > 1:
+    if any(part.shape != x[0].shape for part in x):
         raise KregError(f"its inputs must have one shape, not {', '.join(map(str, x))}")
     axis = axis_of(axis, x[0].rank + 1)
     y = (*x[0].shape[:axis], len(x), *x[0].shape[axis:])
@@ -80,7 +80,7 @@ def split_v_shape(x: Tensor, size_splits: Sequence[int], axis: int, num_split: i
     extents = integers(size_splits, "size_splits", integer(num_split, "num_split"), least=-1)
     if -1 in extents:
         extents = with_extent(extents, extents.index(-1), x.shape[axis] - sum(extents) - 1)
-    if not extents or min(extents) < 0 or sum(extents) != x.shape[axis]:
+    if not extents or any(extent < 0 for extent in extents) or sum(extents) != x.shape[axis]:
         raise KregError(f"size_splits {list(size_splits)} do not add up to the {x.shape[axis]} of axis {axis}")
     y = [with_extent(x.shape, axis, extent) for extent in extents]
     return {"y": y, "moves": _pieces(x.shape, axis, extents, joining=False)}

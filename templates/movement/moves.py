@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kreg.core.problem import Shape, Tensor
+from kreg.core.size import common_factor, same
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Move:
         """Joins neighbouring loops that walk as one."""
         joined: list[CopyLoop] = []
         for loop in loops:
-            if loop.extent == 1:
+            if same(loop.extent, 1):
                 continue
             if joined and _continues(joined[-1], loop):
                 loop = replace(loop, extent=joined.pop().extent * loop.extent)
@@ -73,12 +74,13 @@ class Move:
         offsets = [inner.extent, *(edge.stride for edge in self.edges)]
         adjacent = inner.edge is None
         if side != "write":
-            adjacent &= inner.read in (0, 1)
-            offsets += [self.read_start, *(loop.read for loop in self.loops if loop is not inner)] * inner.read
+            runs = same(inner.read, 1)
+            adjacent &= runs or same(inner.read, 0)
+            offsets += [self.read_start, *(loop.read for loop in self.loops if loop is not inner)] * runs
         if side != "read":
-            adjacent &= inner.write == 1
+            adjacent &= same(inner.write, 1)
             offsets += [self.write_start, *(loop.write for loop in self.loops if loop is not inner)]
-        return math.gcd(most, *offsets) if adjacent else 1
+        return common_factor(most, *offsets) if adjacent else 1
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Swap:
     @staticmethod
     def of(move: Move) -> "Swap | None":
         *others, down = move.loops
-        across = next((loop for loop in others if loop.read == 1), None)
+        across = next((loop for loop in others if same(loop.read, 1)), None)
         return Swap(across, down, tuple(loop for loop in others if loop is not across)) if across else None
 
     @property
@@ -101,7 +103,7 @@ class Swap:
 
 
 def _continues(outer: CopyLoop, inner: CopyLoop) -> bool:
-    in_step = (outer.read, outer.write) == (inner.extent * inner.read, inner.extent * inner.write)
+    in_step = same((outer.read, outer.write), (inner.extent * inner.read, inner.extent * inner.write))
     return in_step and outer.edge is None and inner.edge is None
 
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from kreg.core.case import Array
 from kreg.core.errors import KregError
+from kreg.core.expr import cdiv
 from kreg.core.problem import Shape, Tensor
 from kreg.core.sample import Picker, Sample
+from kreg.core.size import Size
 
 from .axes import integers, pick_shape
 from .moves import Move, dense, gathered, loops_over
@@ -37,9 +39,21 @@ def _python_index(names: dict[str, Any]) -> Index:
     return tuple(index) if ... in index else (*index, ...)
 
 
+def _taken(item: slice, extent: int) -> tuple[int, int, int]:
+    """The first position, the count and the step, by Python's rules. Unlike `range`, it takes open sizes."""
+    step = 1 if item.step is None else item.step
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def place(bound: int | None, default: int) -> int:
+        return default if bound is None else max(bound + extent, low) if bound < 0 else min(bound, high)
+
+    first, stop = place(item.start, low if step > 0 else high), place(item.stop, high if step > 0 else low)
+    return first, cdiv(max(stop - first if step > 0 else first - stop, 0), abs(step)), step
+
+
 def _region(shape: Shape, index: Index) -> tuple[Shape, list[int], int]:
     """The shape, strides and first offset of what a subscript selects."""
-    skipped = len(shape) - sum(isinstance(item, int | slice) for item in index)
+    skipped = len(shape) - sum(isinstance(item, int | Size | slice) for item in index)
     if skipped < 0:
         raise KregError(f"the slice has more entries than the shape {list(shape)} has axes")
     at = index.index(...)
@@ -47,15 +61,15 @@ def _region(shape: Shape, index: Index) -> tuple[Shape, list[int], int]:
     extents, steps, start = [], [], 0
     for item in (*index[:at], *[slice(None)] * skipped, *index[at + 1 :]):
         extent, stride = (1, 0) if item is None else next(axes)
-        if isinstance(item, int):
+        if isinstance(item, int | Size):
             if not -extent <= item < extent:
                 raise KregError(f"the index {item} is outside an axis of {extent}")
-            start += item % extent * stride
+            start += (item + extent if item < 0 else item) * stride
             continue
-        taken = range(extent)[item] if isinstance(item, slice) else range(1)
-        extents.append(len(taken))
-        steps.append(taken.step * stride)
-        start += taken.start * stride
+        first, count, step = _taken(item, extent) if isinstance(item, slice) else (0, 1, 1)
+        extents.append(count)
+        steps.append(step * stride)
+        start += first * stride
     return tuple(extents), steps, start
 
 

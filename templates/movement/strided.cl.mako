@@ -8,7 +8,7 @@ quant = plan.outputs[0].quant
 fill = bits.load(value, 0) if value else f"({bits.type()}){quant.zero_point[0] if quant else 0}"
 # Moves that overlap, like a fill and what is then written over it, cannot share a launch.
 per_launch = 1 if any(move.source is None for move in moves) else 16
-wanted = [move for move in moves if move.size]
+wanted = [move for move in moves if not same(move.size, 0)]
 launches = [wanted[first : first + per_launch] for first in range(0, len(wanted), per_launch)]
 %>
 <%def name="copy(move, width, bits, fill, affine)">
@@ -22,16 +22,16 @@ write = affine(move.write_start, [(name, loop.write) for name, loop in named]
     + [(name, edge.stride) for name, edge in edges if edge.rule == "crop"])
 inside = " && ".join(f"(uint){name} < {edge.size}" for name, edge in edges if edge.rule == "fill")
 source = plan.tensors.get(move.source)
-if source is None or not source.size:
+if source is None or source.is_empty:
     moved = bits.splat(fill, width)
-elif move.loops[-1].read == 0:
+elif same(move.loops[-1].read, 0):
     moved = bits.splat(bits.load(source, "from"), width)
 else:
     moved = bits.load(source, "from", width)
 %>
 % for axis, extent in enumerate(extents):
 <% inner = prod(extents[axis + 1 :]) %>
-    const int c${axis} = i${f" / {inner}" if inner > 1 else ""}${f" % {extent}" if axis else ""}\
+    const int c${axis} = i${f" / {inner}" if is_open(inner) or inner > 1 else ""}${f" % {extent}" if axis else ""}\
 ${f" * {width}" if width > 1 and axis == len(extents) - 1 else ""};
 % endfor
 % for number, (name, edge) in enumerate(edges):
@@ -53,7 +53,7 @@ ${f" * {width}" if width > 1 and axis == len(extents) - 1 else ""};
 widths = [move.width(bits.lanes(BYTES)) for move in launch]
 counts = [move.size // width for move, width in zip(launch, widths)]
 names = [*(move.source for move in launch), "value", *(move.target for move in launch)]
-tensors = [plan.tensors[name] for name in dict.fromkeys(names) if name in plan.tensors and plan.tensors[name].size]
+tensors = [plan.tensors[name] for name in dict.fromkeys(names) if name in plan.tensors and not plan.tensors[name].is_empty]
 %>
 ${kernel(f"move{number or ''}", *tensors, items=[sum(counts)], local=[WG])} {
     const uint item = get_global_id(0);

@@ -7,6 +7,7 @@ from kreg.core.case import Array
 from kreg.core.errors import KregError
 from kreg.core.problem import Shape, Tensor
 from kreg.core.sample import Picker, Sample
+from kreg.core.size import Size, same
 
 from .axes import axis_of, integers, pick_axis, pick_shape, with_extent
 
@@ -20,11 +21,12 @@ def same_shape(x: Tensor) -> Shape:
 
 
 def reshape_shape(x: Tensor, shape: Sequence[int] | int) -> Shape:
-    wanted = integers((shape,) if isinstance(shape, int) else shape, "shape", least=-1)
+    wanted = integers((shape,) if isinstance(shape, int | Size) else shape, "shape", least=-1)
     if wanted.count(-1) == 1:
         # Empty axes are left out on both sides, as TensorFlow does, so that the free one is still defined.
-        total = math.prod(extent for extent in x.shape if extent or 0 not in wanted)
-        wanted = with_extent(wanted, wanted.index(-1), total // math.prod(extent for extent in wanted if extent > 0))
+        stated = [extent for extent in wanted if extent != -1 and not same(extent, 0)]
+        total = math.prod(extent for extent in x.shape if not same(extent, 0) or len(stated) == len(wanted) - 1)
+        wanted = with_extent(wanted, wanted.index(-1), total // math.prod(stated))
     if -1 in wanted or math.prod(wanted) != x.size:
         raise KregError(f"the {x.size} elements of {x} do not make the shape {shape}")
     return wanted
@@ -39,7 +41,7 @@ def squeeze_shape(x: Tensor, squeeze_dims: Sequence[int]) -> Shape:
     axes = {axis_of(axis, x.rank) for axis in integers(squeeze_dims, "squeeze_dims")}
     if wide := sorted(axis for axis in axes if x.shape[axis] != 1):
         raise KregError(f"axis {wide[0]} of {x} cannot be squeezed, as its extent is not 1")
-    return tuple(extent for axis, extent in enumerate(x.shape) if extent != 1 or (axes and axis not in axes))
+    return tuple(extent for axis, extent in enumerate(x.shape) if (axes and axis not in axes) or extent != 1)
 
 
 def squeeze_samples(pick: Picker) -> Sample:

@@ -29,11 +29,11 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     const uint member = ${f"me % {team}" if along_rows else f"me / {slots_in_group}"};
     const uint slot = get_group_id(0) * ${slots_in_group} + ${f"me / {team}" if along_rows else f"me % {slots_in_group}"};
     // Teams past the last slot repeat it, so that they reach the barriers, and store nothing.
-    const uint output = min(slot, ${split.slots - 1}u) * ${out_width};
+    const uint output = min(slot, ${unsigned(split.slots - 1)}) * ${out_width};
 % endif
     const uint base = ${reduction.kept.offset("output")};
     const uint part = ${"get_global_id(1)" if partials else 0};
-    const uint end = min((part + 1) * ${split.part_steps * stride}u, ${split.steps * stride}u);
+    const uint end = min((part + 1) * ${unsigned(split.part_steps * stride)}, ${unsigned(split.steps * stride)});
     uint k = part * ${split.part_steps * stride} + member * ${stride};
 % if leaders:
     ${leaders.start(width, "k")}
@@ -44,7 +44,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     ${values} folded = ${leaders.folded(width)};
 % else:
     ${values} folded = ${fold.identity};
-% if split.part_steps > (IN_FLIGHT - 1) * team:
+% if is_open(split.part_steps) or split.part_steps > (IN_FLIGHT - 1) * team:
     for (; k + ${(IN_FLIGHT - 1) * team * stride} < end; k += ${IN_FLIGHT * team * stride}) {
     % for turn in range(IN_FLIGHT):
         const ${values} v${turn} = ${load(f"k + {turn * team * stride}" if turn else "k")};
@@ -62,7 +62,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
 % if along_rows:
     ${vectors.fold_lanes(fold.ctype, "result", "folded", width, fold.combine)}
 % endif
-% if split.steps * stride < reduction.length:
+% if not same(split.steps * stride, reduction.length):
     if (part == 0 && member == 0) {
         for (k = ${split.steps * stride}; k < ${reduction.length}; k++) {
             const ${fold.ctype} value = ${load("k", 1, False)};

@@ -16,7 +16,9 @@ def read(index, k, width, aligned):
 
 def write(index, value, width):
     if problem.op in ("Mean", "AvgPool"):
-        value = f"{value} / {literal(float(reduction.length)) if x.ctype == 'float' else max(reduction.length, 1)}"
+        count = reduction.length
+        real = f"(float){count}" if is_open(count) else literal(float(count))
+        value = f"{value} / {real if x.ctype == 'float' else most(count, 1)}"
     return y.store(index, value, width, aligned=True)
 %>
 ${fold.preamble}

@@ -1,9 +1,7 @@
 // ${problem.op}: each work-item walks the whole axis, for a vector of VEC neighbouring lines. WG is the work-group size.
 <%
-import math
-
 fold = plan.module("reduce/folds.py").of_op("Prod" if problem.op == "Cumprod" else "Sum", x.ctype, x.storage)
-width = math.gcd(VEC, inner)
+width = common_factor(VEC, inner)
 values, lines = vector(x.ctype, width), y.size // length
 %>
 ${kernel("scan", x, y, items=[lines // width], local=[WG])} {

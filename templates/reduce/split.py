@@ -1,10 +1,10 @@
 """Divides a reduction among vectors, teams of work-items and work-groups."""
 
-import math
 from dataclasses import dataclass
 
 from kreg.core.device import Device
 from kreg.core.expr import cdiv, round_up
+from kreg.core.size import common_factor, example, is_multiple, is_open, same
 
 from ..lib.vectors import power_of_two, widest
 from .view import Reduction
@@ -15,6 +15,7 @@ _CPU_LEAST_ELEMENTS = 1 << 14  # less is not worth a thread and a second launch
 _CPU_CACHED_ELEMENTS = 1 << 18
 _CPU_STREAMS = 32  # rows that the prefetcher can follow at once
 _WARP = 32
+_FEWEST_OPEN = 128  # an open size is planned for as if it were at least this
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,35 @@ class Split:
 
 def split(reduction: Reduction, device: Device, vector: int, group: int, loads: int | None) -> Split:
     """`loads` is how many each member of a team should make at least; None for no teams, and so no barriers."""
-    width, aligned = math.gcd(vector, reduction.run), True
-    if reduction.along_rows and len(reduction.reduced.shape) == 1 and (reduction.outputs == 1 or not loads):
-        width = widest(vector, reduction.length)  # what is left over is read one by one
-        aligned = reduction.outputs == 1 or reduction.length % width == 0
+    width, aligned, single = common_factor(vector, reduction.run), True, same(reduction.outputs, 1)
+    if reduction.along_rows and len(reduction.reduced.shape) == 1 and (single or not loads):
+        width = widest(vector, _usual(reduction.length))  # what is left over is read one by one
+        aligned = single or is_multiple(reduction.length, width)
     slots, steps = reduction.outputs, reduction.length
     if reduction.along_rows:
         steps //= width
     else:
         slots //= width
+    team, parts = _share(reduction, device, width, group, loads, _usual(slots), _usual(steps))
+    part_steps = round_up(cdiv(steps, parts), team)
+    if not is_open(steps):
+        parts = cdiv(steps, part_steps) if steps else 1
+    return Split(width, aligned, slots, steps, team, group, parts, part_steps)
 
-    team = 1
+
+def _usual(size: int) -> int:
+    """What to plan for."""
+    return max(example(size), _FEWEST_OPEN) if is_open(size) else size
+
+
+def _share(
+    reduction: Reduction, device: Device, width: int, group: int, loads: int | None, slots: int, steps: int
+) -> tuple[int, int]:
+    """The size of a team, and the number of parts."""
+    team, run = 1, _usual(reduction.run)
     if loads:
         # Down columns, neighbouring work-items take neighbouring slots, and enough of them to read whole lines.
-        side_by_side = 1 if reduction.along_rows else min(power_of_two(reduction.run // width), _WARP, group)
+        side_by_side = 1 if reduction.along_rows else min(power_of_two(run // width), _WARP, group)
         team = min(widest(group, steps // loads), group // side_by_side)
     if loads or device.kind == "gpu":
         wanted, least_steps = _GPU_ITEMS * device.compute_units, team * (loads or 16)
@@ -58,8 +74,7 @@ def split(reduction: Reduction, device: Device, vector: int, group: int, loads: 
     parts = min(cdiv(wanted, slots * team), steps // least_steps)
     if loads and parts < 4:
         parts = 1  # too little gain to pay for a second launch
-    uncached = reduction.outputs * reduction.length > _CPU_CACHED_ELEMENTS
-    if not loads and device.kind == "cpu" and not reduction.along_rows and reduction.run > width and uncached:
+    uncached = example(reduction.outputs * reduction.length) > _CPU_CACHED_ELEMENTS
+    if not loads and device.kind == "cpu" and not reduction.along_rows and run > width and uncached:
         parts = steps // _CPU_STREAMS
-    part_steps = round_up(cdiv(steps, max(parts, 1)), team)
-    return Split(width, aligned, slots, steps, team, group, cdiv(steps, part_steps) if steps else 1, part_steps)
+    return team, max(parts, 1)

@@ -2,10 +2,10 @@
 // VEC is the vector width; WG is the work-group size.
 <%
 vectors = plan.module("lib/vectors.py")
-width = vectors.widest(VEC, length)
-whole = length - length % width
+width = VEC if is_open(length) else vectors.widest(VEC, length)
+whole = length // width * width
 # The row's whole vectors, then what is left of it.
-spans = [(start, end, step) for start, end, step in ((0, whole, width), (whole, length, 1)) if start < end]
+spans = [(start, end, step) for start, end, step in ((0, whole, width), (whole, length, 1)) if not same(start, end)]
 logarithm = problem.op == "LogSoftmax"
 # A float32 output can hold the powers between passes, which saves computing them twice.
 parks_powers = not logarithm and y.dtype == "float32"
@@ -24,7 +24,7 @@ ${kernel("softmax", x, y, items=[rows], local=[WG])} {
     ${vector("float", width)} tops = -INFINITY;
     for (int i = 0; i < ${whole}; i += ${width}) tops = fmax(tops, ${x.load("row + i", width)});
     ${vectors.fold_lanes("float", "top", "tops", width, "fmax({}, {})".format)}
-% if whole < length:
+% if not same(whole, length):
     for (int i = ${whole}; i < ${length}; i++) top = fmax(top, ${x.load("row + i")});
 % endif
 

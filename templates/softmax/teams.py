@@ -1,14 +1,15 @@
 """How team.cl.mako divides a row among work-items."""
 
-import math
 from dataclasses import dataclass
 
 from kreg.core.device import Device
 from kreg.core.expr import cdiv
+from kreg.core.size import common_factor, example, is_open
 
 from ..lib.vectors import power_of_two, widest
 
 _MOST_HELD = 32  # elements: a group of 1024 has 64 registers for each work-item
+_USUAL_LENGTH = 512  # the least that is held of an open length
 _STREAMED = 16  # elements in flight for each work-item, in the part that is not held
 
 
@@ -22,8 +23,12 @@ class RowShare:
 
 
 def share(length: int, device: Device, VEC: int, HOLD: int, WG: int) -> RowShare:
-    width = math.gcd(VEC, length)
+    """Rows of an open length may always have more than is held."""
+    width, may_grow = common_factor(VEC, length), is_open(length)
+    if may_grow:
+        length = max(example(length), _USUAL_LENGTH)
     largest = min(device.max_work_group, device.max_work_items[0], 1024 if device.sm else 256)
     team = min(power_of_two(cdiv(length, max(HOLD, width))), widest(largest, largest))
     held = min(cdiv(length, team * width), _MOST_HELD // width)
-    return RowShare(width, team, max(team, WG), held, cdiv(_STREAMED, width) if held * team * width < length else 0)
+    streams = may_grow or held * team * width < length
+    return RowShare(width, team, max(team, WG), held, cdiv(_STREAMED, width) if streams else 0)

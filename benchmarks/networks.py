@@ -5,7 +5,8 @@
 
 NAME is PyTorch's network, exported to ONNX. NAME.tflite and NAME.int8 are Keras's, converted to TFLite. Weights are
 seeded, so nothing is downloaded. Every output is checked before it is timed: against PyTorch in float64, or against
-LiteRT's reference kernels. Times are by the wall clock, from Python. On a CPU they include taking in the inputs and
+LiteRT's reference kernels; an .onnx file against ONNX Runtime.
+Times are by the wall clock, from Python. On a CPU they include taking in the inputs and
 handing back the output; on a GPU both stay on the device.
 """
 
@@ -82,7 +83,7 @@ def measure(name: str, precision: str, args: argparse.Namespace, ready: Any, tur
     quantized = network.expected.dtype.kind != "f"
     if quantized and not np.array_equal(entrants[0].output, network.expected):
         return row | {"error": "kreg is not bit-exact with LiteRT's reference kernels"}
-    contest.ERROR_LIMITS[precision] = _ROUNDED_OTHERWISE if quantized else DRIFT[precision]
+    contest.ERROR_LIMITS[precision] = _ROUNDED_OTHERWISE if quantized or network.requantizes else DRIFT[precision]
     with turn:
         try:
             expected = network.expected.astype(np.float32)

@@ -20,13 +20,14 @@ class Subject:
     inputs: list[Array]
     expected: Array
     peers: Callable[[], Iterator[Entrant]]
+    requantizes: bool = False  # its floats are rounded to 8 bits on the way, so a last bit can move a whole step
 
 
 def subject(name: str, folder: Path, batch: int, precision: str, gpu: bool, threads: int) -> Subject:
-    """`name` is a .tflite file, or a network: NAME is PyTorch's, and NAME.tflite and NAME.int8 are Keras's."""
+    """`name` is a file, or a network: NAME is PyTorch's, and NAME.tflite and NAME.int8 are Keras's."""
     network, _, form = name.partition(".")
     if Path(name).is_file():
-        return _from_tflite(Path(name), threads)
+        return (_from_onnx if name.endswith(".onnx") else _from_tflite)(Path(name), threads)
     if form:
         from network import keras_zoo
 
@@ -84,6 +85,24 @@ def _onnxruntime(path: Path, inputs: list[Array], threads: int) -> Iterator[Entr
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     run = partial(session.run, None, {spec.name: x for spec, x in zip(session.get_inputs(), inputs, strict=True)})
     yield Entrant("onnxruntime", f"{threads} threads", run()[0], Stopwatch(run, lambda: None))
+
+
+def _from_onnx(path: Path, threads: int) -> Subject:
+    """An open size is 1 on the first axis, and 128 on the others. Integers are zeros and ones."""
+    import onnx
+
+    graph, rng, inputs = onnx.load(path).graph, np.random.default_rng(1), []
+    for port in (port.type.tensor_type for port in graph.input):
+        shape = [size.dim_value or (128 if axis else 1) for axis, size in enumerate(port.shape.dim)]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(port.elem_type)
+        inputs.append((rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(0, 2, shape)).astype(dtype))
+
+    def peers() -> Iterator[Entrant]:
+        for count in sorted({1, threads}):
+            yield from _onnxruntime(path, inputs, count)
+
+    requantizes = any("Quantize" in node.op_type for node in graph.node)
+    return Subject(path, inputs, next(peers()).output, peers, requantizes)
 
 
 def _from_tflite(path: Path, threads: int) -> Subject:

@@ -4,6 +4,7 @@
 depthwise = groups == gemm.n and gemm.channels == 1
 width = tile.module.vector_width(VEC, gemm.n if depthwise else gemm.n // groups)
 ints, columns = vector("int", width), max(gemm.n, 1)
+weights = w.load(gemm.b_index("k", "n", f"m / {max(gemm.m, 1)}"), width, aligned=True)
 %>
 ${kernel("direct", *(tensor for tensor in inputs if tensor), y, items=[y.size // width], local=[WG])} {
     if (get_global_id(0) >= ${y.size // width}) return;
@@ -17,7 +18,7 @@ ${kernel("direct", *(tensor for tensor in inputs if tensor), y, items=[y.size //
             if (!(${gemm.inside("top", "left", "r", "s")})) continue;
             for (int c = 0; c < ${gemm.channels}; c++) {
                 const int from = origin + ${gemm.tap_offset("r", "s")} + c, k = (r * ${gemm.cols.taps} + s) * ${gemm.channels} + c;
-                sum += (${x.load("from", width if depthwise else 1, aligned=True)} - x0) * (${w.load(f"k * {gemm.n} + n", width, aligned=True)} - w0);
+                sum += (${x.load("from", width if depthwise else 1, aligned=True)} - x0) * (${plan.module("integer/operands.py").in_range(weights, reduced_range)} - w0);
             }
         }
     }

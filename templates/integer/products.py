@@ -1,6 +1,7 @@
 """y = sum((x - x_zero) (w - w_zero)) + bias, exactly, for 8-bit x and w of either sign.
 
 x has one zero point, and w one for each output channel, or none. A float result is that integer, rounded once.
+With `reduced_range`, int8 weights are clamped to [-64, 64], so that the sum of two products fits 16 bits.
 """
 
 import math
@@ -20,6 +21,8 @@ from ..gemm.view import Gemm
 from ..lib import windows
 from ..movement.axes import one_type, scalar
 
+REDUCED_RANGE = 64
+
 
 def _check(x: Tensor, w: Tensor, op: dict[str, Any]) -> None:
     if not {x.dtype, w.dtype} <= {"int8", "uint8"} or op["out_type"] not in ("int32", *FLOATS):
@@ -27,17 +30,22 @@ def _check(x: Tensor, w: Tensor, op: dict[str, Any]) -> None:
     scalar(op["x_zero"], "the input's zero point")
     one_type(x, op["x_zero"])
     one_type(w, op["w_zero"] or w)
+    if op["reduced_range"] and w.dtype != "int8":
+        raise KregError(f"reduced_range needs int8 weights, not {w.dtype}")
     if op["bias"].dtype != "int32" or any(op[name] and op[name].shape != w.shape[-1:] for name in ("bias", "w_zero")):
         raise KregError(f"the int32 bias and the weights' zero points need {w.shape[-1]} values each")
 
 
 def matmul_shape(x: Tensor, w: Tensor, **op: Any) -> dict[str, Any]:
-    """x may have any number of leading axes."""
-    if w.rank != 2 or x.shape[-1:] != w.shape[:1]:
-        raise KregError(f"b must be a matrix with a row for each column of a, and they are {w} and {x}")
+    """x may have any number of leading axes. w is one matrix, or has the same ones."""
+    if w.rank < 2 or x.shape[-1:] != w.shape[-2:-1] or w.shape[:-2] not in ((), x.shape[:-2]):
+        raise KregError(
+            f"b must be a matrix with a row for each column of a, or a stack like a's; they are {w} and {x}"
+        )
     _check(x, w, op)
-    gemm = Gemm.of_matrices(math.prod(x.shape[:-1]), w.shape[1], w.shape[0], False, False)
-    return {"y": (*x.shape[:-1], w.shape[1]), "gemm": gemm, "groups": 1}
+    *stack, k, n = w.shape
+    gemm = Gemm.of_matrices(math.prod(x.shape[len(stack) : -1]), n, k, False, False, math.prod(stack))
+    return {"y": (*x.shape[:-1], n), "gemm": gemm, "groups": 1}
 
 
 def conv_shape(x: Tensor, w: Tensor, **op: Any) -> dict[str, Any]:
@@ -60,12 +68,16 @@ def _centred(values: Array, zero: Array | None) -> Array:
     return values.astype(np.float64) - (0 if zero is None else zero.reshape(-1))
 
 
-def matmul(x: Array, w: Array, x_zero: Array, bias: Array, w_zero: Array | None) -> Array:
-    return _centred(x, x_zero) @ _centred(w, w_zero) + bias
+def _weights(w: Array, zero: Array | None, reduced_range: bool) -> Array:
+    return _centred(np.clip(w, -REDUCED_RANGE, REDUCED_RANGE) if reduced_range else w, zero)
+
+
+def matmul(x: Array, w: Array, x_zero: Array, bias: Array, w_zero: Array | None, reduced_range: bool) -> Array:
+    return _centred(x, x_zero) @ _weights(w, w_zero, reduced_range) + bias
 
 
 def conv(x: Array, w: Array, x_zero: Array, bias: Array, w_zero: Array | None, **op: Any) -> Array:
-    gemm, groups, weights = op["gemm"], op["groups"], _centred(w, w_zero)
+    gemm, groups, weights = op["gemm"], op["groups"], _weights(w, w_zero, op["reduced_range"])
     total = np.zeros((groups, gemm.m, gemm.n // groups))
     for r, s, tap in windows.taps(_centred(x, x_zero), gemm.rows, gemm.cols):
         pixels = tap.reshape(gemm.m, groups, gemm.channels).swapaxes(0, 1)
@@ -74,7 +86,8 @@ def conv(x: Array, w: Array, x_zero: Array, bias: Array, w_zero: Array | None, *
 
 
 def _sample(pick: Picker, x: Shape, w: Shape, attrs: dict[str, Any]) -> Sample:
-    dtype = pick.choice("w_type", ["int8", "uint8"])
+    kind = pick.choice("w_type", ["int8", "uint8", "reduced"])
+    dtype, attrs = ("int8", attrs | {"reduced_range": True}) if kind == "reduced" else (kind, attrs)
     inputs: dict[str, Any] = {"x": x, "w": Tensor(w, dtype, pick.choice("const", [True, False])), "x_zero": ()}
     inputs |= {"bias": w[-1:]} | ({"w_zero": Tensor(w[-1:], dtype)} if pick.choice("w_zero", [False, True]) else {})
     return Sample(inputs, attrs | {"out_type": pick.choice("out_type", ["float32", "int32"])})
@@ -82,7 +95,8 @@ def _sample(pick: Picker, x: Shape, w: Shape, attrs: dict[str, Any]) -> Sample:
 
 def matmul_samples(pick: Picker) -> Sample:
     m, n, k = pick.size("m", most=34), pick.size("n"), pick.size("k", long=1100)
-    return _sample(pick, (*pick.choice("batch", [(), (2,)]), m, k), (k, n), {})
+    of_x, of_w = pick.choice("batch", [((), ()), ((2,), ()), ((3,), (3,))])
+    return _sample(pick, (*of_x, m, k), (*of_w, k, n), {})
 
 
 def conv_samples(pick: Picker) -> Sample:

@@ -5,7 +5,7 @@
 <%namespace name="operands" file="operands.mako"/>
 <%
 held = plan.module("integer/operands.py").Operands(plan, gemm, 4, round_up(gemm.n, 4) or 4)
-words = plan.module("gemm/words.py").Words(gemm.of_matrices(gemm.m, gemm.n, 4 * held.steps, False, False), 4, partial_dtype="int32")
+words = plan.module("gemm/words.py").Words(gemm.of_matrices(gemm.m, gemm.n, 4 * held.steps, False, False, gemm.batch), 4, partial_dtype="int32")
 %>
 ${dot8.preamble(True)}
 typedef int4 sums;

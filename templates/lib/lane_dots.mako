@@ -12,10 +12,7 @@ static inline int16 add_dot(int16 sum, int a, int16 b) {
     return vpdpbusd(sum, __builtin_astype((int16)(a), bytes64), __builtin_astype(b, bytes64));
 }
 #else
-static inline int16 add_dot(int16 sum, int a, int16 b) {
-    const uchar4 x = as_uchar4(a);
-    return sum + (int)x.s0 * (b << 24 >> 24) + (int)x.s1 * (b << 16 >> 24) + (int)x.s2 * (b << 8 >> 24) + (int)x.s3 * (b >> 24);
-}
+${_byte_by_byte(ints)}
 #endif
 % else:
 <%
@@ -46,4 +43,31 @@ static inline ${ints} add_dot(${ints} sum, int a, ${ints} b) {
 % endif
 }
 % endif
+</%def>
+
+## The same for four bytes without VNNI, where those of `b` are in [-64, 64]: pmaddubsw's 16-bit sums cannot saturate.
+<%def name="define_reduced(VEC)">\
+<%
+ints = f"int{VEC}"
+of_bytes, of_pairs = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512") if VEC == 16 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+%>\
+#if defined(__SPIR__) && __clang_major__ >= 23
+typedef char bytes __attribute__((ext_vector_type(${4 * VEC})));
+typedef short pairs __attribute__((ext_vector_type(${2 * VEC})));
+pairs pmaddubsw(bytes, bytes) __asm("llvm.x86.${of_bytes}");
+${ints} pmaddwd(pairs, pairs) __asm("llvm.x86.${of_pairs}");
+
+static inline ${ints} add_dot(${ints} sum, int a, ${ints} b) {
+    return sum + pmaddwd(pmaddubsw(__builtin_astype((${ints})(a), bytes), __builtin_astype(b, bytes)), (pairs)(1));
+}
+#else
+${_byte_by_byte(ints)}
+#endif
+</%def>
+
+<%def name="_byte_by_byte(ints)">\
+static inline ${ints} add_dot(${ints} sum, int a, ${ints} b) {
+    const uchar4 x = as_uchar4(a);
+    return sum + (int)x.s0 * (b << 24 >> 24) + (int)x.s1 * (b << 16 >> 24) + (int)x.s2 * (b << 8 >> 24) + (int)x.s3 * (b >> 24);
+}\
 </%def>

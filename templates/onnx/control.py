@@ -7,7 +7,7 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.errors import KregError, Unsupported
 from kreg.frameworks.onnx_model import type_name
-from kreg.graph.builder import Builder, Value
+from kreg.graph.builder import Builder, Draw, Value
 
 from ..movement.axes import axis_of
 
@@ -42,6 +42,24 @@ def construct(g: Builder, *items: Value) -> list[Rows]:
 def insert(g: Builder, rows: Rows, item: Value, position: Value | None = None) -> list[Rows]:
     at = len(rows) if position is None else _position(position, len(rows), len(rows))
     return [[*rows[:at], item, *rows[at:]]]
+
+
+def erase(g: Builder, rows: Rows, position: Value | None = None) -> list[Rows]:
+    at = _position(position or g.constant(-1), len(rows), len(rows) - 1)
+    return [rows[:at] + rows[at + 1 :]]
+
+
+def split(g: Builder, x: Value, sizes: Value | None = None, *, axis: int, keepdims: int) -> list[Rows]:
+    """`sizes` lists the parts' lengths, or is the length of all but the last."""
+    axis = axis_of(axis, x.rank)
+    if sizes and sizes.rank:
+        lengths = sizes.array.tolist()
+    elif (step := int(sizes.array) if sizes else 1) > 0:
+        lengths = [min(step, x.shape[axis] - start) for start in range(0, x.shape[axis], step)]
+    else:
+        raise KregError(f"its parts cannot have the length {step}")
+    parts = g.SplitV(x, lengths, axis, num_split=len(lengths)) if len(lengths) > 1 else [x] * len(lengths)
+    return [parts if sizes or keepdims else [part.reshape(x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]]
 
 
 def item_at(g: Builder, rows: Rows, position: Value) -> Value:
@@ -92,6 +110,37 @@ def normal(
 def bernoulli(g: Builder, chances: Value, *, dtype: int = 0) -> Value:
     drawn = uniform(g, chances.astype("float32"), low=0, high=1)
     return g.Less(drawn, chances.astype("float32")).astype(type_name(dtype) if dtype else chances.dtype)
+
+
+def dropout(
+    g: Builder,
+    x: Value,
+    rate: Value | None = None,
+    training: Value | None = None,
+    *,
+    opset: int,
+    outputs: int,
+    seed: int | None = None,
+) -> list[Value]:
+    if not (training and training.array.item()) or (rate and rate.const and not rate.array.item()):
+        return [x, g.constant(np.ones(x.shape), "bool" if opset >= 10 else x.dtype)] if outputs > 1 else [x]
+    rate, shape = rate.astype("float32").reshape(()) if rate else g.constant(0.5), x.shape
+    drawn = g.random(shape, "float32", (lambda rng: rng.random(shape)) if seed is None else _seeded(seed, shape))
+    kept = g.GreaterEqual(drawn, rate)
+    return [(x.astype("float32") * kept.astype("float32") / g.Sub(1, rate)).astype(x.dtype), kept]
+
+
+def _seeded(seed: int, shape: Sequence[int]) -> Draw:
+    """The stream of ONNX's reference evaluator. It goes on from call to call, until a reset brings a new generator."""
+    streams: dict[np.random.Generator, np.random.RandomState] = {}
+
+    def draw(generator: np.random.Generator) -> Array:
+        if generator not in streams:
+            streams.clear()
+            streams[generator] = np.random.RandomState(seed % 2**32)
+        return streams[generator].random_sample(shape)
+
+    return draw
 
 
 def multinomial(g: Builder, logits: Value, *, dtype: int, sample_size: int) -> Value:

@@ -128,11 +128,3 @@ def cast(g: Builder, x: Value, *, to: int) -> Value:
 
 def cast_like(g: Builder, x: Value, like: Value) -> Value:
     return x.astype(like.dtype)
-
-
-def dropout(
-    g: Builder, x: Value, rate: Value | None = None, training: Value | None = None, *, opset: int, outputs: int
-) -> list[Value]:
-    if training and training.array.item() and (rate is None or rate.array.item()):
-        raise Unsupported("in training mode it is random")
-    return [x, g.constant(np.ones(x.shape), "bool" if opset >= 10 else x.dtype)] if outputs > 1 else [x]

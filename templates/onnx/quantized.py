@@ -9,7 +9,6 @@ from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
 from .axes import along, axis_of, taken
-from .products import matmul
 from .stored import integer_product
 from .windows import Attribute, as_planar, channels_first, walks_of
 
@@ -67,12 +66,23 @@ def _by_row(parameter: Value, a: Value) -> Value:
 
 
 def matmul_integer(g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    if b.rank == 2 and not (a_zero and a_zero.size > 1):
-        return integer_product(g, "IntegerMatMul", a, b, a_zero, b_zero, None)
-    a, b = a.astype("int32"), b.astype("int32")
-    return matmul(
-        g, a - _by_row(a_zero, a).astype("int32") if a_zero else a, b - b_zero.astype("int32") if b_zero else b
-    )
+    """Zero points that the op does not take come off afterwards, times the other operand's sums."""
+    if b.rank == 1:
+        y = matmul_integer(g, a, b.reshape((b.size, 1)), a_zero, b_zero)
+        return y.reshape(y.shape[:-1])
+    if a.rank == 1:
+        y = matmul_integer(g, a.reshape((1, a.size)), b, a_zero, b_zero)
+        return y.reshape((*y.shape[:-2], y.shape[-1]))
+    if a_zero and a_zero.size > 1:
+        sums = matmul_integer(g, g.constant(np.ones((1, a.shape[-1])), "uint8"), b, None, b_zero)
+        return matmul_integer(g, a, b, None, b_zero) - _by_row(a_zero, a).astype("int32") * sums
+    if b_zero and any(extent != 1 for extent in b_zero.shape[:-1]):
+        sums = matmul_integer(g, a, g.constant(np.ones((a.shape[-1], 1)), "int8"), a_zero)
+        return matmul_integer(g, a, b, a_zero) - sums * b_zero.astype("int32")
+    if b.rank > 2:
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (x if x.shape[:-2] == stack else g.BroadcastTo(x, (*stack, *x.shape[-2:])) for x in (a, b))
+    return integer_product(g, "IntegerMatMul", a, b, a_zero, b_zero, None)
 
 
 def linear_matmul(g: Builder, *inputs: Value) -> Value:

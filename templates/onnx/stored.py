@@ -8,6 +8,8 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.graph.builder import Builder, Value
 
+from ..integer.products import REDUCED_RANGE
+
 BYTES = ("int8", "uint8")
 
 
@@ -26,7 +28,8 @@ def integer_product(
     given = [x_zero.reshape(()) if x_zero else g.constant(0, x.dtype), bias or g.constant(np.zeros(channels), "int32")]
     if w_zero and not (w_zero.const and not w_zero.array.any()):
         given.append(g.BroadcastTo(w_zero.reshape([-1]), channels))
-    return g.call(op, x, w, *given, **attrs)
+    is_small = w.const and w.dtype == "int8" and np.abs(w.array, dtype=np.int16).max(initial=0) <= REDUCED_RANGE
+    return g.call(op, x, w, *given, reduced_range=bool(is_small), **attrs)
 
 
 @dataclass(frozen=True)

@@ -121,3 +121,25 @@ def test_the_quantised_ops_of_onnx_runtime(registry):
     grid = {"s": np.float32(0.021), "t": np.float32(0.047), "z": np.uint8(120), "b": np.int32([500, -900])}
     w = RNG.integers(0, 256, (2, 6), np.uint8)
     agreed_ops(registry, body, "a c p y", normal(1, 3, 5, 5), tolerance=0, w=w, **grid)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "b_zero"),
+    [
+        ((2, 3, 4, 5), (2, 3, 5, 6), ()),
+        ((4, 5), (3, 5, 6), (3, 1, 6)),
+        ((2, 1, 4, 5), (3, 5, 2), ()),
+        ((5,), (2, 5, 3), ()),
+    ],
+)
+def test_stacks_of_integer_matrices_use_the_integer_product(registry, a, b, b_zero):
+    x, w, w_zero = (RNG.integers(0, 256, shape, np.uint8) for shape in (a, b, b_zero))
+    ops = agreed_ops(registry, "y = MatMulInteger (x, w, z, v)", "y", x, tolerance=0, w=w, z=np.uint8(9), v=w_zero)
+    assert "IntegerMatMul" in ops and "BatchMatMulV2" not in ops
+
+
+def test_splitting_into_a_sequence(registry):
+    body = """parts = SplitToSequence <axis = 1> (x, three) rest = SequenceErase (parts, first)
+        y = ConcatFromSequence <axis = 1> (rest)
+        rows = SplitToSequence <keepdims = 0> (x) z = SequenceAt (rows, first)"""
+    agreed_ops(registry, body, "y z", normal(2, 8), three=3, first=0)

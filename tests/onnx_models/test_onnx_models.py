@@ -222,3 +222,22 @@ def test_any_chain_of_ops_is_right_in_any_stored_layout(registry, seed):
     producers = {name: layer for layer in graph.layers for name in layer.outputs.values()}
     got = value_of(registry, producers, graph.outputs["v6"], graph.constants.get, {"v0": x}, rounded=True)
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("most", [64, 65])
+def test_integer_products_never_saturate(most):
+    x, zeros, w = np.full((2, 8), 255, np.uint8), np.uint8([0, 7]), np.int8([[most, -most]] * 8)
+    text = "g (uint8[2, 8] x) => (int32[2, 2] y) { y = MatMulInteger (x, w, zeros) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}')
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (w, zeros), ("w", "zeros")))
+    np.testing.assert_array_equal(backend.run_model(model, x)[0], (np.int32(x) - zeros[:, None]) @ w)
+
+
+@pytest.mark.parametrize("attrs", ["", "<seed = 3>"])
+def test_dropout_in_training_draws_a_mask_for_each_call(attrs):
+    text = f"g (float[4000] x, float r, bool t) => (float[4000] y, bool[4000] m) {{ y, m = Dropout {attrs} (x, r, t) }}"
+    prepared = backend.prepare(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}'))
+    inputs = [np.ones(4000, np.float32), np.float32(0.75), np.True_]
+    (y, mask), (_, second) = prepared.run(inputs), prepared.run(inputs)
+    np.testing.assert_allclose(y, mask * 4, 1e-6)
+    assert 0.2 < mask.mean() < 0.3 and (mask != second).any()

@@ -190,7 +190,7 @@ class Accessor:
             return f"vload_half(0, {self._at(index)})"
         if dtype == "float16":
             # One wide integer load; some compilers split vload_halfN into scalar loads, and PoCL's needs alignment.
-            return f"{self._from_half(width)}({self._raw_load('ushort', index, width, aligned)})"
+            return f"{self.from_half(width)}({self._raw_load('ushort', index, width, aligned)})"
         raw = self._raw_load(self.storage, index, width, aligned)
         if dtype == "bfloat16":
             return f"as_float{suffix}(convert_uint{suffix}({raw}) << 16)"
@@ -296,7 +296,8 @@ class Accessor:
         cast = "" if storage == self.storage else f"(__global const {storage} *)"
         return f"vload{width}(0, {cast}{self._at(index)})"
 
-    def _from_half(self, width: int) -> str:
+    def from_half(self, width: int) -> str:
+        """The name of a C function from a vector of ushorts to the floats that they hold as halves."""
         body = f"return vload_half{width}(0, (const half *)&bits);"
         if self._converts_pairs:
             one = self.helper(

@@ -85,7 +85,8 @@ def lookup_shape(w: Tensor, indices: Tensor, format: str, out_type: str) -> dict
     if not sizes["N"] or indices.dtype not in ("int32", "int64") or out_type not in FLOATS:
         found = f"{w}, {indices.dtype} and {out_type}"
         raise KregError(f"needs a table with rows, int32 or int64 indices and a float out_type, not {found}")
-    return sizes | {"y": (*indices.shape, sizes["K"]), "lookups": indices.size}
+    packing = Packing(sizes["block"], sizes["N"], sizes["K"], is_gated=False)
+    return sizes | {"y": (*indices.shape, sizes["K"]), "lookups": indices.size, "packing": packing, "up": None}
 
 
 def _rows(w: Array, indices: Array) -> Array:

@@ -82,32 +82,33 @@ ${kernel("pack", *sources, packed, items=[packing.panels * packing.chunks * 32],
 ## `record` is the start of the chunk's record, and `column` a multiple of `width`.
 <%def name="_readers(packed, width)">\
 <% words, floats, chars = (vector(name, width) for name in ("uint", "float", "char")) %>\
-// A code in each byte.
-static inline ${words} packed_quad(__global const uchar *record, uint chunk, uint h, uint t, uint column) {
+// Quads (h, t), a code in each byte, from the words that hold them.
+static inline ${words} quad_in(${words} word, ${words} top, uint h, uint t) {
 % if block.bits == 8:
-    return *(__global const ${words} *)(record + word_at(chunk, h, t, column));
+    return word;
 % else:
-    const ${words} low = *(__global const ${words} *)(record + word_at(chunk, 0, t, column)) >> 4 * h & 0x0f0f0f0fu;
-    % if block.bits == 4:
-    return low;
-    % elif block.bits == 5:
-    return low | (*(__global const ${words} *)(record + top_bits_at(chunk, 0, column)) >> (4 * h + t) & 0x01010101u) << 4;
-    % else:
-    return low | (*(__global const ${words} *)(record + top_bits_at(chunk, h, column)) >> 2 * t & 0x03030303u) << 4;
-    % endif
+    return (word >> 4 * h & 0x0f0f0f0fu)${{4: "", 5: " | (top >> (4 * h + t) & 0x01010101u) << 4", 6: " | (top >> 2 * t & 0x03030303u) << 4"}[block.bits]};
 % endif
 }
-% for name, start, multipliers_at in [("scale", 0, packing.multipliers_at), ("offset", packing.offsets_at, packing.offset_multipliers_at)][: 1 + block.has_offset]:
+
+static inline ${words} packed_quad(__global const uchar *record, uint chunk, uint h, uint t, uint column) {
+    const ${words} word = *(__global const ${words} *)(record + word_at(chunk, h * ${block.bits // 8}, t, column));
+    const ${words} top = ${f"*(__global const {words} *)(record + top_bits_at(chunk, h * {block.bits - 5}, column))" if block.bits in (5, 6) else 0};
+    return quad_in(word, top, h, t);
+}
+% for name, start, multipliers_at in packing.factors:
+
+static inline uint ${name}_at(uint h, uint column) { return ${start} + (h * ${32 * (block.length == 16)} + column) * ${block.scale_size}; }
+    % if block.group:
+
+static inline uint ${name}_multiplier_at(uint chunk, uint h, uint column) {
+    return ${multipliers_at} + (chunk % ${packing.record_chunks} * 32 + h * 16) / ${block.group} * 32 + column;
+}
+    % endif
 
 static inline ${floats} packed_${name}(__global const uchar *record, uint chunk, uint h, uint column) {
-    __global const ${packed.storage} *${packed} = (__global const ${packed.storage} *)(record + ${start});
-    const ${floats} value = ${packed.load("h * 32 + column" if block.length == 16 else "column", width, True)};
-    % if block.group:
-    const uint group = (chunk % ${packing.record_chunks} * 32 + h * 16) / ${block.group};
-    return value * convert_${floats}(*(__global const ${chars} *)(record + ${multipliers_at} + group * 32 + column));
-    % else:
-    return value;
-    % endif
+    __global const ${packed.storage} *${packed} = (__global const ${packed.storage} *)(record + ${name}_at(h, column));
+    return ${packed.load(0, width, True)}${f" * convert_{floats}(*(__global const {chars} *)(record + {name}_multiplier_at(chunk, h, column)))" if block.group else ""};
 }
 % endfor
 </%def>

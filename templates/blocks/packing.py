@@ -68,6 +68,12 @@ class Packing:
         return self.multipliers_at + PANEL * self.groups
 
     @property
+    def factors(self) -> list[tuple[str, int, int]]:
+        """The name of the scale and of any offset, each with its place and that of its multipliers."""
+        both = [("scale", 0, self.multipliers_at), ("offset", self.offsets_at, self.offset_multipliers_at)]
+        return both[: 1 + self.block.has_offset]
+
+    @property
     def codes_at(self) -> int:
         return self.offset_multipliers_at + PANEL * self.groups * self.block.has_offset
 

@@ -44,6 +44,7 @@ class Model:
     ) -> None:
         self._runner, self._slots, self._outputs = runner, slots, outputs
         self.inputs = _specs(inputs)
+        self._in_order = [key for key in self.inputs if key in runner.read]
 
     @cached_property
     def outputs(self) -> dict[str, Spec]:
@@ -57,12 +58,17 @@ class Model:
         return f"<kreg model: {', '.join(self.inputs)} -> {', '.join(self._runner.output_names)}>"
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Arrays:
-        inputs = self._gather(arrays, named)
-        if isinstance(self._runner, RecordingRunner):
-            return self._runner(inputs)
-        return self._runner(inputs, own_batch({key: self._slots[key] for key in inputs}, inputs))
+        given, runner = self._gather(arrays, named), self._runner
+        if type(runner) is ModelRunner and (outputs := runner.repeat(given)) is not None:
+            return outputs
+        inputs = {key: _converted(self._slots[key], value) for key, value in given.items()}
+        if isinstance(runner, RecordingRunner):
+            return runner(inputs)
+        return runner(inputs, own_batch({key: self._slots[key] for key in inputs}, inputs))
 
     def _gather(self, arrays: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        if not named and len(arrays) == len(self._in_order) and all(type(x) is np.ndarray for x in arrays):
+            return dict(zip(self._in_order, arrays, strict=True))
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             return self._gather((), {**arrays[0], **named})
         listing, read = ", ".join(self.inputs), [key for key in self.inputs if key in self._runner.read]
@@ -78,11 +84,7 @@ class Model:
             given[slot.name] = value
         if missing := [key for key in read if key not in given]:
             raise KregError(f"the model needs the input {', '.join(missing)}")
-        return {
-            key: _converted(slot, given[key])
-            for key, slot in self._slots.items()
-            if key in given and key in self._runner.read
-        }
+        return {key: given[key] for key in self._slots if key in given and key in self._runner.read}
 
 
 def _specs(tensors: Mapping[str, Tensor]) -> dict[str, Spec]:

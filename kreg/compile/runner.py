@@ -9,7 +9,8 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -61,6 +62,13 @@ class Position:
     values: tuple[tuple[str, Any], ...]
     answers: tuple[Known, ...] = ()  # to what the instruction there has asked so far
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.place, self.values, self.answers))
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -74,6 +82,14 @@ class Segment:
     next: Position
     specs: tuple[Tensor, ...]  # of its results
     checks: tuple[RangeCheck, ...]  # of its last results, which go no further
+
+
+class _WholeCall(NamedTuple):
+    """All that a call did, if that was to pass NumPy arrays like these to one call of the engine's."""
+
+    forms: list[tuple[Any, ...]]
+    key: Hashable
+    segment: Segment
 
 
 class _Asked(BaseException):
@@ -109,6 +125,7 @@ class ModelRunner:
         self.seen = self.caches.without_them(model) if self.caches else model
         self.output_names = list(self.seen.graph.outputs)
         self.open_sizes = OpenSizeRunner(engine, model, options, self._owner, self.caches)
+        self._latest: _WholeCall | None = None
         self.reset()
         weakref.finalize(self, engine.drop, self._owner)
 
@@ -140,6 +157,18 @@ class ModelRunner:
                 outputs = self.open_sizes(inputs, lambda: self._at_fixed_sizes(inputs, 0))
         return outputs if resident is None else {key: to_device(resident.queue, x) for key, x in outputs.items()}
 
+    def repeat(self, inputs: Mapping[str, Any]) -> Arrays | None:
+        """A short way through a call that is like the last, since the usual way takes as long as a tiny model."""
+        latest = self._latest
+        if not latest or latest.forms != _forms(inputs):
+            return None
+        require_own_process()
+        if not (entry := self.engine.find(latest.key)):
+            return None
+        arrays, segment = list(inputs.values()), latest.segment
+        arrays += entry.call([arrays[index] for index in segment.reads])
+        return dict(zip(self.output_names, _checked_results(segment, arrays), strict=True))
+
     def _decode(self, inputs: Mapping[str, Any], batch: int) -> Arrays:
         if batch:
             raise OtherShape(f"the model takes batches of {batch}, and with a context it cannot be given other ones")
@@ -154,7 +183,7 @@ class ModelRunner:
             }
         position, arrays = self._start(specs), [*inputs.values(), *(array for _, array in self._state.values())]
         while True:
-            segment, arrays = self._run(position, arrays, batch)
+            segment, arrays = self._run(position, arrays, batch, list(inputs))
             if segment.ending == "end":
                 break
             position = segment.next
@@ -172,7 +201,8 @@ class ModelRunner:
         named = [(self.model.graph.inputs[key], tensor) for key, tensor in inputs.items() if key in self.read]
         return Position(0, (*named, *((name, spec) for name, (spec, _) in self._state.items())))
 
-    def _run(self, position: Position, arrays: list[Any], batch: int) -> tuple[Segment, list[Any]]:
+    def _run(self, position: Position, arrays: list[Any], batch: int, keys: list[str]) -> tuple[Segment, list[Any]]:
+        """`keys` are those of the call's inputs."""
         graph = None
         if position not in self._segments:
             self._segments[position], graph = self._traced_ahead.get(position) or self._trace(position)
@@ -197,12 +227,10 @@ class ModelRunner:
                 entry = self.engine.build(
                     key, graph, given, options, batching=Batching(self._memory, splits, bool(batch))
                 )
+            if splits and not batch and all(type(array) is np.ndarray for array in arrays):
+                self._latest = _WholeCall(_forms(dict(zip(keys, arrays, strict=True))), key, segment)
             arrays = [*arrays, *entry.call(given)]
-        results = [arrays[index] for index in segment.results]
-        for check in reversed(segment.checks):
-            array = results.pop()
-            check(array.get() if is_on_device(array) else array)
-        return segment, results
+        return segment, _checked_results(segment, arrays)
 
     def _tracer(self, position: Position, arrays: Sequence[Array] | None = None) -> tuple[GraphTracer, dict[str, int]]:
         """Also, which of the position's arrays each tensor is. With `arrays`, they are constants."""
@@ -312,6 +340,18 @@ class ModelRunner:
         travelling = {name for name, held in position.values if not isinstance(held, Known)}
         after, leaving = self._leave(tracer, {*travelling, *written})
         return after, [np.array(value.array, order="C") for value in leaving]
+
+
+def _checked_results(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
+    results = [arrays[index] for index in segment.results]
+    for check in reversed(segment.checks):
+        array = results.pop()
+        check(array.get() if is_on_device(array) else array)
+    return results
+
+
+def _forms(inputs: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    return [(key, type(x) is np.ndarray and (x.shape, x.dtype)) for key, x in inputs.items()]
 
 
 def _spec(value: Value) -> Tensor:

@@ -46,7 +46,7 @@ class Pipeline:
         self._arenas = [
             session.allocate_for(schedule.images[index])
             if index in schedule.images
-            else session.allocate(0 if index in unused else size)
+            else self._allocate_arena(index, 0 if index in unused else size)
             for index, size in enumerate(schedule.arenas)
         ]
         self._divided, self._resident = schedule.divided_arenas, schedule.resident_constants
@@ -63,6 +63,9 @@ class Pipeline:
                 self._prepare_and_pack(stage)
             except UnusablePlan as error:
                 raise StageRefused(stage, error) from None
+
+    def _allocate_arena(self, index: int, nbytes: int) -> Any:
+        return self.session.allocate(nbytes)
 
     def _prepare_and_pack(self, stage: Stage) -> None:
         constants = {name: at for name, at in stage.buffers.items() if isinstance(at, str)}

@@ -43,6 +43,15 @@ def pad(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
     yield g.DepthwiseConv2dNative(g.Pad(activation(IMAGE), paddings), weights((3, 3, 8, 1)), padding="VALID")
 
 
+def integer_pad(g: Builder, activation: Maker) -> Iterator[Value]:
+    quant, values = Quant((0.03,), (-5,)), np.random.default_rng(0).integers(-127, 128, (3, 3, 8, 8))
+    bias = g.constant(values[0, 0, 0].astype(np.int32))
+    for op, filters in (("Conv2D", values), ("DepthwiseConv2dNative", values[..., :1])):
+        padded = g.Pad(activation(IMAGE, "int8", quant), [[0, 0], [1, 2], [3, 0], [0, 0]], output_quant=quant)
+        w = g.constant(filters.astype(np.int8), quant=Quant((0.002,), (0,)))
+        yield g.call(op, padded, w, bias, strides=[1, 2, 2, 1], padding="SAME", output_quant=Quant((0.04,), (3,)))
+
+
 def padded_pool(g: Builder, activation: Maker) -> Iterator[Value]:
     padded = g.Pad(g.Relu(activation(IMAGE)), [[0, 0], [1, 1], [2, 1], [0, 0]])
     yield g.MaxPool(padded, ksize=[1, 3, 3, 1], strides=[1, 2, 2, 1], padding="VALID")

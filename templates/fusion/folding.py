@@ -85,7 +85,7 @@ def _window_padding(padded: Value, window: Value) -> dict[str, Any] | None:
     """The window op's attributes, with the Pad's zeros added to its own padding."""
     outer = np.array(padded.attrs["paddings"])
     assert window.layer
-    if outer[[0, 3]].any() or window.attrs["data_format"] != "NHWC":
+    if outer[[0, 3]].any() or window.attrs.get("data_format", "NHWC") != "NHWC":
         return None
     outer[1:3] += np.reshape(window.builder.registry.scope(window.layer.problem)["pads"], (2, 2))
     return window.attrs | {"padding": "EXPLICIT", "explicit_paddings": outer.reshape(-1).tolist()}
@@ -94,6 +94,13 @@ def _window_padding(padded: Value, window: Value) -> dict[str, Any] | None:
 def pad_into_convolution(g: Builder, result: Value, padded: Value, x: Value, w: Value) -> Value | None:
     attrs = _window_padding(padded, result)
     return g.call(str(result.op), x, w, **attrs) if attrs else None
+
+
+def pad_into_integer_convolution(
+    g: Builder, result: Value, padded: Value, x: Value, w: Value, bias: Value
+) -> Value | None:
+    attrs = x.quant == padded.quant and _window_padding(padded, result)
+    return g.call(str(result.op), x, w, bias, output_quant=result.quant, **attrs) if attrs else None
 
 
 def pad_into_max_pool(g: Builder, result: Value, padded: Value, rectified: Value) -> Value | None:

@@ -1,5 +1,6 @@
 """Quantised ops on two tensors, which broadcast."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from kreg.core.size import broadcast_shapes
 
 from . import picks
 from .fixedpoint import Grid, Requantizer, Rescaling, grid
+
+_SUM_HEADROOM = 20  # bits
 
 
 def _grids(a: Tensor, b: Tensor, output_quant: Quant | None) -> tuple[Grid, Grid, Grid, dict[str, Any]]:
@@ -35,7 +38,7 @@ def _on_one_scale(a: Tensor, b: Tensor, headroom: int, power: int, op: dict[str,
 
 
 def sum_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
-    return _on_one_scale(a, b, 20, 1, op)
+    return _on_one_scale(a, b, _SUM_HEADROOM, 1, op)
 
 
 def squared_difference_shape(a: Tensor, b: Tensor, **op: Any) -> dict[str, Any]:
@@ -63,6 +66,31 @@ def _operands(a: Array, b: Array, op: dict[str, Any]) -> list[Array]:
     if not op["aligned"]:
         return centred
     return [rescaling(values << op["headroom"]) for rescaling, values in zip(op["aligned"], centred, strict=True)]
+
+
+def straight_line(
+    sign: int, dtype: str, a_zero: int, b_zero: int, aligned: list[Rescaling], requant: Requantizer
+) -> tuple[int, int, int, int] | None:
+    """(A, B, C, shift), if clamping (a * A + b * B + C) >> shift gives a + sign * b for every two stored values."""
+    codes = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    a, b, zeros = codes[:, None], codes[None, :], {"a_zero": a_zero, "b_zero": b_zero}
+    left, right = _operands(a, b, zeros | {"aligned": aligned, "headroom": _SUM_HEADROOM})
+    expected = requant(left + sign * right)
+    slopes = [side.factor * requant.rescaling.factor * 2**_SUM_HEADROOM for side in aligned]
+    shift = min(int(np.log2(2**31 / (256 * sum(slopes) + 260))), 30)
+    if shift < 8:
+        return None
+    # Each result that is not clamped bounds C from both sides.
+    least = np.where(expected > requant.low, expected << shift, -(2**40))
+    most = np.where(expected < requant.high, (expected + 1 << shift) - 1, 2**40)
+    for da, db in product((0, 1, -1), repeat=2):
+        A, B = round(slopes[0] * 2**shift) + da, sign * round(slopes[1] * 2**shift) + db
+        line = a * A + b * B
+        if (C := int((least - line).max())) <= (most - line).min() and max(
+            np.abs(line).max(), np.abs(line + C).max(), abs(C)
+        ) < 2**31:
+            return A, B, C, shift
+    return None
 
 
 def add(a: Array, b: Array, requant: Requantizer, **op: Any) -> Array:

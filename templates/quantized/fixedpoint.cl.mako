@@ -68,9 +68,35 @@ static inline ${ints} rescale(${ints} x, ${longs} multiplier, ${ints} shift) {
 % endif
 </%def>
 
-<%def name="call(rescaling, value, width=1)">\
+## The same for a CPU's vectors and factors below 1/2, in about half the instructions. Unless `signs` matter, a negative
+## result may be a step too near zero.
+<%def name="shrink(rounding, width, signs)">
+<%
+ints, longs = f"int{width}", f"long{width // 2}"
+
+def picked(name, lanes):
+    return f"as_{longs}(shuffle({name}, (uint{width})({', '.join(map(str, lanes))})))"
+
+odd_lanes = [index | 1 for index in range(width)]
+upper_halves = ", ".join(str(index | 1 if index % 2 == 0 else width + index) for index in range(width))
+%>\
+// Takes the lower half of each 64-bit lane, which compilers multiply in one instruction. Both roundings are one sum.
+static inline ${longs} rounded_product(${longs} x, ${longs} multiplier, ${longs} right) {
+    const ${longs} halves = ((${longs})(1L << 31) << (right & 31)) + ${2**30 * (rounding == "twice")};
+    return (x << 32 >> 32) * (multiplier << 32 >> 32) + halves${" - (x & (1L << 31))" * (signs and rounding == "twice")};
+}
+
+static inline ${ints} shrink(${ints} x, ${ints} multiplier, ${ints} shift) {
+    const ${ints} right = max(~shift, (${ints})(0));
+    const ${longs} even = rounded_product(as_${longs}(x), as_${longs}(multiplier), as_${longs}(right));
+    const ${longs} odd = rounded_product(${", ".join(picked(name, odd_lanes) for name in ("x", "multiplier", "right"))});
+    return shuffle2(as_${ints}(even), as_${ints}(odd), (uint${width})(${upper_halves})) >> right;
+}
+</%def>
+
+<%def name="call(rescaling, value, width=1, function='rescale')">\
 <% cast = lambda ctype, number: f"({ctype}{width})({number})" if width > 1 else number %>\
-rescale(${value}, ${", ".join(cast(ctype, f"{values[0]}{'u' * (ctype == 'uint')}") for ctype, _, values in multiplier_columns(rescaling, device))}, ${cast("int", rescaling.shifts[0])})\
+${function}(${value}, ${", ".join(cast(ctype, f"{values[0]}{'u' * (ctype == 'uint')}") for ctype, _, values in multiplier_columns(rescaling, device))}, ${cast("int", rescaling.shifts[0])})\
 </%def>
 
 ## Bounds are spelled as vectors throughout, because Oclgrind gets the forms with scalar bounds wrong.
@@ -86,8 +112,11 @@ clamp(${steps}, (${ints})(${requant.low - requant.zero}), (${ints})(${requant.hi
 rescaling, ints = requant.rescaling, vector("int", width)
 columns = multiplier_columns(rescaling, device)
 load = lambda name: f"vload{width}(0, {name} + channel)" if width > 1 else f"{name}[channel]"
+shrinks = device.kind == "cpu" and device.int64 and width >= 4 and rescaling.only_shrinks
+function = "shrink" if shrinks else "rescale"
 %>\
 ${rescale(rescaling.rounding, width)}
+${shrink(rescaling.rounding, width, requant.low < requant.zero) if shrinks else ''}
 % if len(rescaling.multipliers) > 1:
     % for ctype, name, values in columns:
 ${table(ctype, name, values, channels, tables)}
@@ -97,11 +126,15 @@ ${table("char", "shifts", [max(shift, -128) for shift in rescaling.shifts], chan
 <% buffers = tables.buffers if tables else [] %>\
 static inline ${ints} requantize(${ints} sum, int channel${"".join(f", {buffer.parameter}" for buffer in buffers)}) {
 % if len(rescaling.multipliers) > 1:
-    const ${ints} steps = rescale(sum, ${", ".join(load(name) for _, name, _ in columns)}, convert_${ints}(${load("shifts")}));
+    const ${ints} steps = ${function}(sum, ${", ".join(load(name) for _, name, _ in columns)}, convert_${ints}(${load("shifts")}));
 % else:
-    const ${ints} steps = ${call(rescaling, "sum", width)};
+    const ${ints} steps = ${call(rescaling, "sum", width, function)};
 % endif
+% if shrinks:
+    return clamp(steps + ${requant.zero}, (${ints})(${requant.low}), (${ints})(${requant.high}));
+% else:
     return ${stored(requant, "steps", width)};
+% endif
 }
 % if buffers:
 #define requantize(sum, channel) requantize(sum, channel, ${", ".join(map(str, buffers))})

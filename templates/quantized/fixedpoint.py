@@ -127,6 +127,17 @@ class Rescaling:
         multipliers, shifts = zip(*(split_factor(float(factor), bits) for factor in np.ravel(factors)), strict=True)
         return Rescaling(multipliers, shifts, rounding)
 
+    @property
+    def factor(self) -> float:
+        """The first one."""
+        return math.ldexp(self.multipliers[0], self.shifts[0] - (53 if self.rounding == "float64" else 31))
+
+    @property
+    def only_shrinks(self) -> bool:
+        """Whether each result is the upper half of a 64-bit sum, shifted right."""
+        below_half = (shift < 0 or not factor for factor, shift in zip(self.multipliers, self.shifts, strict=True))
+        return self.rounding != "float64" and all(below_half)
+
     def __call__(self, values: Array) -> Array:
         rescaled = rescale(values, np.array(self.multipliers), np.array(self.shifts), self.rounding)
         return rescaled.reshape(np.shape(values))

@@ -7,6 +7,7 @@ from math import floor
 import numpy as np
 import pytest
 
+from kreg.cases.references import reference
 from kreg.codegen import lower
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.files import TEMPLATES
@@ -90,6 +91,27 @@ def test_any_factor_is_exact_without_64_bit_integers(registry, device, rounding)
     sums = np.clip(np.round(steps * 0.7 / scales) + rng.integers(-1, 2, 2048), -(2**31), 2**31 - 1).astype(np.int64)
     got, requant = requantized(registry, replace(device, int64=False), sums, scales.tolist(), 0.7, rounding)
     assert np.array_equal(got, requant(sums))
+
+
+@pytest.mark.parametrize("rounding", ["twice", "once"])
+def test_factors_below_a_half_are_exact_on_a_cpus_vectors(registry, device, rounding):
+    rng = np.random.default_rng(4)
+    scales = (2.0 ** np.concatenate([rng.uniform(-34, -1.01, 1024), rng.integers(-31, -1, 1024)])).astype(np.float32)
+    halves = (rng.integers(-140, 140, 2048) + 0.5) * rng.choice([1, 1, 1, 2.0**20], 2048)
+    sums = np.clip(np.round(halves / scales) + rng.integers(-2, 3, 2048), -(2**31), 2**31 - 1).astype(np.int64)
+    got, requant = requantized(registry, device, sums, scales.tolist(), 1.0, rounding, "q8_gemm")
+    assert requant.rescaling.only_shrinks
+    assert np.array_equal(got, requant(sums))
+
+
+@pytest.mark.parametrize(("op", "dtype", "zero"), [("AddV2", "int8", -20), ("Sub", "uint8", 131)])
+def test_sums_are_exact_for_every_two_values(registry, device, op, dtype, zero):
+    codes = np.arange(256).astype(dtype)
+    arrays = {"a": np.repeat(codes, 256), "b": np.tile(codes, 256)}
+    quants = [Quant((float(np.float32(scale)),), (zero + step,)) for step, scale in enumerate((0.0431, 0.0117, 0.05))]
+    inputs = {name: Tensor((65536,), dtype, quant=quant) for name, quant in zip("ab", quants, strict=False)}
+    problem = registry.problem(op, inputs, output_quant=quants[2])
+    assert np.array_equal(run(registry, device, problem, "q8_plain", arrays), reference(registry, problem, arrays)["y"])
 
 
 def test_quantize_is_exact_beside_every_half_step(registry, device):

@@ -15,6 +15,7 @@ from kreg.core.case import Case
 from kreg.core.shared import Shared
 
 TUNABLE = ["Conv2D.q8_gemm", "Conv2D.q8_direct", "MatMul.q8_gemm", "DepthwiseConv2dNative.q8_plain", "Mul.q8_plain"]
+TUNABLE += ["DepthwiseConv2dNative.q8_staged", "BatchMatMulV2.q8_gemm"]
 
 
 def problems(registry, op, rng):
@@ -26,7 +27,7 @@ def problems(registry, op, rng):
 @pytest.mark.parametrize("name", TUNABLE)
 def test_any_legal_configuration_is_exact(registry, device, runner, name, count):
     kernel, rng = registry.kernel(*name.split(".")), random.Random(f"{name}{count}")
-    if kernel.name == "q8_gemm" and device.kind != "cpu":
+    if kernel.name in ("q8_gemm", "q8_staged") and device.kind != "cpu":
         pytest.skip("the kernel is for CPUs")
     usable = (
         problem for problem in problems(registry, kernel.op, rng) if not registry.refusal(kernel, problem, device)

@@ -20,7 +20,7 @@ height, columns = view.shape[-2:]
 lanes = next(count for count in (8, 16, 32) if 8 * count >= columns)
 apart = tile.threads // lanes
 %>
-static inline __attribute__((always_inline)) void ${name}(uint to, __global const ${tensor.storage} *matrix, int first_row) {
+static inline __attribute__((always_inline)) void ${name}(uint to, __global const ${tensor.storage} *matrix, int first_row${plan.size_parameters}) {
     const uint chunk = get_local_id(0) % ${lanes}, own = get_local_id(0) / ${lanes};
     if (chunk >= ${round_up(columns, 16) // 8}) return;
     matrix += (first_row + own) * ${view.pitch} + chunk * 8;
@@ -29,7 +29,7 @@ static inline __attribute__((always_inline)) void ${name}(uint to, __global cons
     for (int i = 0; i < ${rows}; i += ${apart}) {
         if (i + ${apart} <= ${rows} || own + i < ${rows})
             copy_or_zero(to + i * 128 + (chunk ^ own + i % 8) % 8 * 16, matrix + i * ${view.pitch},
-                ${f"first_row + own + i < {height}" if height % rows else "true"} && chunk < ${columns // 8});
+                ${f"first_row + own + i < {height}" if not is_multiple(height, rows) else "true"} && chunk < ${columns // 8});
     }
 }
 </%def>
@@ -89,7 +89,7 @@ static inline __attribute__((always_inline)) void narrow(uint *powers, const flo
 for (int i = 0; i < ${tile.keys // 2}; i += 2) {
     const int own = ${row} + i / 2 % 2 * 8, key = ${first_key} + i / 4 * 8 + ${lane} % 4 * 2;
 % if bias and not mask and biases.run >= 2:
-    const float2 added = ${bias.load(f"bias_first + min(own, {T - 1}) * {biases.pitch} + " + (f"min(key, {S - 2})" if S % tile.keys else "key"), 2, True)};
+    const float2 added = ${bias.load(f"bias_first + min(own, {T - 1}) * {biases.pitch} + " + (f"min(key, {S - 2})" if not is_multiple(S, tile.keys) else "key"), 2, True)};
     ${score}[i] = ${score}[i] * ${literal(factor)} + added.x;
     ${score}[i + 1] = ${score}[i + 1] * ${literal(factor)} + added.y;
 % else:
@@ -98,7 +98,7 @@ for (int i = 0; i < ${tile.keys // 2}; i += 2) {
 % endif
 }
 % endif
-% if causal or S % tile.keys:
+% if causal or not is_multiple(S, tile.keys):
 if (${first_key} + ${tile.keys} > ${scores.seen(f"{row} / 16 * 16")}) {
     #pragma unroll
     for (int i = 0; i < ${tile.keys // 2}; i++) {
@@ -110,9 +110,9 @@ if (${first_key} + ${tile.keys} > ${scores.seen(f"{row} / 16 * 16")}) {
 
 <%def name="attention(tile, hopper)">
 <%
-blocks = cdiv(T, tile.rows)
+blocks, sizes = cdiv(T, tile.rows), plan.size_arguments
 # Causal blocks start longest first, across all heads if their keys and values fit the cache together.
-heads_first = causal and heads * S * (D + E) < 2**24
+heads_first = causal and example(heads * S * (D + E)) < 2**24
 %>
 ${define_copy("copy_queries", tile, q, queries, tile.rows)}
 ${define_copy("copy_keys", tile, k, keys, tile.keys)}
@@ -128,11 +128,11 @@ ${scores.signature("attend", [blocks * heads * tile.threads], [tile.threads])} {
     const int lane = t % 32, row = first_row + t / 32 * 16 + lane / 4;
     const int steps = (${scores.seen(f"first_row + {tile.rows - 1}")} + ${tile.keys - 1}) / ${tile.keys};
     ${scores.find_head("head")}
-    copy_queries(shared, q + q_first, first_row);
-    copy_keys(key_slots, k + k_first, 0);
+    copy_queries(shared, q + q_first, first_row${sizes});
+    copy_keys(key_slots, k + k_first, 0${sizes});
     commit_copies();
-    if (steps > 1) copy_keys(key_slots + ${tile.key_bytes}, k + k_first, ${tile.keys});
-    copy_values(value_slots, v + v_first, 0);
+    if (steps > 1) copy_keys(key_slots + ${tile.key_bytes}, k + k_first, ${tile.keys}${sizes});
+    copy_values(value_slots, v + v_first, 0${sizes});
     commit_copies();
 
     float score[${tile.keys // 2}] = {0}, sums[${tile.width // 2}] = {0}, top[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0, 0}, kept[2];
@@ -149,8 +149,8 @@ ${scores.signature("attend", [blocks * heads * tile.threads], [tile.threads])} {
         ${ptx.await_copies(0, hopper)}
         start_scores(score, own_queries, key_slots + now * ${tile.key_bytes});
         start_sums(sums, powers, value_slots + other * ${tile.value_bytes});
-        if (step + 1 < steps) copy_keys(key_slots + other * ${tile.key_bytes}, k + k_first, (step + 1) * ${tile.keys});
-        copy_values(value_slots + now * ${tile.value_bytes}, v + v_first, step * ${tile.keys});
+        if (step + 1 < steps) copy_keys(key_slots + other * ${tile.key_bytes}, k + k_first, (step + 1) * ${tile.keys}${sizes});
+        copy_values(value_slots + now * ${tile.value_bytes}, v + v_first, step * ${tile.keys}${sizes});
         commit_copies();
         finish_scores_before_sums(score);
         ${adjust(tile, "score", f"step * {tile.keys}", "row", "lane")}

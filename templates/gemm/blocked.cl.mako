@@ -13,29 +13,33 @@ open_rows, FEW = is_open(gemm.m), 4  # with open rows, a last tile that is not f
 tile_rows = MR if open_rows else min(MR, gemm.m)
 row_tiles, panels = cdiv(gemm.m, tile_rows), cdiv(gemm.n, NR)
 down, across = cdiv(row_tiles, MB), cdiv(panels, NB)
-most_tiles, most_panels = MB if open_rows else cdiv(row_tiles, down), cdiv(panels, across)
+most_tiles, most_panels = MB if open_rows else cdiv(row_tiles, down), NB if is_open(panels) else cdiv(panels, across)
 if open_rows:  # few rows must still give every core a task
     across = most(across, least(panels, cdiv(device.compute_units, down * gemm.batch)))
 S, channels = gemm.cols.taps, gemm.channels
 # A block is some whole rows of the filter if they fit KC, and else one tap's share of the channels.
 filter_rows = max([count for count in range(1, gemm.rows.taps + 1) if gemm.rows.taps % count == 0 and count * S * channels <= KC] or [0]) if gemm.taps > 1 else 0
-shares = cdiv(channels, KC)
-depth = filter_rows * S * channels if filter_rows else min(round_up(cdiv(channels, shares), 16), channels)
+depth = filter_rows * S * channels if filter_rows else KC if is_open(channels) else min(round_up(cdiv(channels, cdiv(channels, KC)), 16), channels)
 shares = cdiv(channels, depth)
 last_depth = depth if filter_rows else channels - (shares - 1) * depth
 blocks = gemm.rows.taps // filter_rows if filter_rows else gemm.taps * shares
-in_place = not GATHER and gemm.dense and same(gemm.channel_stride, 1) and a.dtype == "float32"
+in_place = not GATHER and gemm.dense and same(gemm.channel_stride, 1) and a.dtype == "float32" and not is_open(gemm.pixel_stride)
+carries = is_open(blocks) or blocks > 1  # sums from one block to the next
 skips = gemm.padded and not filter_rows  # a tile whose tap is all padding adds nothing
 pitch = gemm.pixel_stride if in_place else round_up(depth, 16) | 16  # an odd number of cache lines
 packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 %>
 <%def name="copy(to, source, count)">
-% if same(gemm.channel_stride, 1) and count >= 4:
+% if same(gemm.channel_stride, 1) and not is_open(count) and count >= 4:
 <% run = next(size for size in (16, 8, 4) if size <= count) %>
     for (int c = 0; c < ${count // run * run}; c += ${run}) vstore${run}(${a.load(f"{source} + c", run)}, 0, ${to} + c);
 % if count % run:
     vstore${run}(${a.load(f"{source} + {count - run}", run)}, 0, ${to} + ${count - run});
 % endif
+% elif same(gemm.channel_stride, 1) and is_open(count):
+    int c = 0;
+    for (; c + ${width} <= ${count}; c += ${width}) vstore${width}(${a.load(f"{source} + c", width)}, 0, ${to} + c);
+    for (; c < ${count}; c++) (${to})[c] = ${a.load(f"{source} + c")};
 % else:
     for (int c = 0; c < ${count}; c++) (${to})[c] = ${a.load(f"{source} + c * {gemm.channel_stride}")};
 % endif
@@ -67,13 +71,13 @@ ${kernel("pack", b, packed, items=[panels, gemm.batch], local=[1, 1], once=True)
 }
 
 // Tasks that follow one another share the larger operand's block.
-<% rows_first = gemm.n > example(gemm.m) %>
+<% rows_first = example(gemm.n) > example(gemm.m) %>
 ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])} {
     const int task = get_global_id(0), batch = get_global_id(1);
     const long task_row = task ${f"% {down}" if rows_first else f"/ {across}"}, task_column = task ${f"/ {down}" if rows_first else f"% {across}"};
     const int first_tile = task_row * ${row_tiles} / ${down}, tiles = (task_row + 1) * ${row_tiles} / ${down} - first_tile;
     const int first_panel = task_column * ${panels} / ${across}, panels = (task_column + 1) * ${panels} / ${across} - first_panel;
-    ${vec} sums[${most_panels * most_tiles if blocks > 1 else 1}][${(round_up(MR, FEW) if open_rows else tile_rows) * NV}];
+    ${vec} sums[${most_panels * most_tiles if carries else 1}][${(round_up(MR, FEW) if open_rows else tile_rows) * NV}];
 % if not in_place:
     float block[${most_tiles * tile_rows}][${pitch}] __attribute__((aligned(64)));
 % endif
@@ -82,7 +86,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
         const int k0 = step * ${depth}, count = ${depth};
 % else:
         const int tap = step / ${shares}, channel = step % ${shares} * ${depth}, k0 = tap * ${channels} + channel;
-        const int count = ${depth if last_depth == depth else f"min({depth}, {channels} - channel)"};
+        const int count = ${depth if same(last_depth, depth) else f"min({depth}, {channels} - channel)"};
 % endif
 % if skips:
         bool live[${most_tiles}] = {false};
@@ -118,7 +122,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
 % if skips:
             live[i / ${tile_rows}] |= ${gemm.inside("top", "left", "r", "s")};
 % endif
-% if last_depth != depth:
+% if not same(last_depth, depth):
             if (count < ${depth}) {
                 ${copy_tap("block[i]", "channel", last_depth)}
                 continue;
@@ -133,7 +137,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
             __global const float *next = p + 1 < panels ? panel + ${gemm.k * NR} : panel + (count - p * ${gemm.k}) * ${NR};
             for (int i = 0; i < tiles; i++) {
                 const int own = (first_tile + i) * ${tile_rows}, m0 = ${"own" if open_rows else f"min(own, {gemm.m - tile_rows})"};
-                ${vec} *tile = sums[${f"p * {most_tiles} + i" if blocks > 1 else 0}];
+                ${vec} *tile = sums[${f"p * {most_tiles} + i" if carries else 0}];
 <% rows = f"{a} + ({gemm.a_start('batch')}m0 * {pitch} + k0)" if in_place else f"block[i * {tile_rows}]" %>\
 % if open_rows:
                 if (m0 + ${MR} > ${gemm.m}) {

@@ -15,9 +15,15 @@ if (${n} < ${gemm.n}) ${store(value, width, n, True)};
 % else:
 if (${n} + ${width} <= ${gemm.n}) ${store(value, width, n)};
 else if (${n} < ${gemm.n}) {
-% for index in range(width - 1 if is_open(gemm.n) else gemm.n % width):
-    ${f"if ({n} + {index} < {gemm.n}) " if is_open(gemm.n) else ""}${store(lane(value, index, width), 1, f"{n} + {index}")};
+% if is_open(gemm.n):
+    const ${out.ctype} lanes[] = {${", ".join(lane(value, index, width) for index in range(width))}};
+    #pragma unroll 1
+    for (int e = 0; ${n} + e < ${gemm.n}; e++) ${store("lanes[e]", 1, f"{n} + e")};
+% else:
+% for index in range(gemm.n % width):
+    ${store(lane(value, index, width), 1, f"{n} + {index}")};
 % endfor
+% endif
 }
 % endif
 </%def>

@@ -15,6 +15,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import kreg
+from kreg.capture.models import DEFAULT_PACK
 from kreg.check.runner import LocalRunner
 from kreg.check.verify import Job
 from kreg.check.workload import Expected, Tolerance, Workload
@@ -113,6 +115,28 @@ def test_a_cut_link_and_a_shutdown_are_no_verdict(board, remote):
             os.kill(supervisor if ending == signal.SIGKILL else worker, ending)
             trial = runner.measure(job)
             assert trial.passed and 0 < trial.us < 1e5 and not trial.compiled
+
+
+@pytest.mark.devices
+def test_a_call_that_loses_its_link_says_so_and_the_next_reconnects(board, monkeypatch):
+    model = kreg.load(DEFAULT_PACK, device="ssh://board")
+    inputs = [np.ones(tensor.shape, "f") for tensor in model.inputs.values()]
+    expected, pump = model(*inputs), link.Link._pump
+
+    def reboot():
+        for pid in board.agents():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def cut_first(self, unsent):
+        reboot()
+        return pump(self, unsent)
+
+    with monkeypatch.context() as during, pytest.raises(KregError, match="the link to ssh://board was lost"):
+        during.setattr(link.Link, "_pump", cut_first)
+        model(*inputs)
+    np.testing.assert_equal(model(*inputs), expected)
+    reboot()
 
 
 def test_a_silent_link_is_lost(board, remote, monkeypatch):

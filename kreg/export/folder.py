@@ -11,7 +11,6 @@ from mako.template import Template
 from kreg.core.device import Device
 from kreg.core.errors import KregError
 from kreg.core.files import write_atomically
-from kreg.export.subject import Subject
 from kreg.export.tables import ModelTables, string
 from kreg.runtime.description import C_FOLDER
 
@@ -34,15 +33,14 @@ def check_name(name: str) -> None:
         raise KregError(f'--name "{name}": give a C identifier, other than {", ".join(_TAKEN)}')
 
 
-def render(subject: Subject, device: Device, name: str) -> dict[str, bytes]:
+def render(tables: ModelTables, device: Device, name: str) -> dict[str, bytes]:
     """Every file, by its path in the folder."""
-    schedule, tables = subject.schedule, ModelTables(subject.schedule)
-    arrays = [*(subject.inputs[key] for key in schedule.inputs), *(subject.expected[key] for key in schedule.outputs)]
-    captured = b"".join(array.tobytes() for array in arrays)
+    subject, schedule = tables.subject, tables.subject.at_maxima
+    captured = b"".join(array.tobytes() for test in subject.tests for array in test.arrays(schedule))
     files = {"data/weights.bin": bytes(tables.weights), "data/selftest.bin": captured}
     files |= {f"data/{path}": source.encode() for path, source in tables.sources.items()}
     names = {"name": name, "schedule": schedule, "tables": tables, "device": device, "string": string}
-    names |= {"checksum": zlib.crc32(captured), "allowances": [subject.allowances[key] for key in schedule.outputs]}
+    names |= {"checksum": zlib.crc32(captured), "subject": subject}
     files |= {f"src/{path.name}": path.read_bytes() for path in sorted(C_FOLDER.glob("*.[ch]"))}
     for path in sorted(path for path in _LIBRARY.rglob("*") if path.is_file()):
         relative, text = path.relative_to(_LIBRARY).as_posix(), path.read_text(encoding="utf-8")

@@ -1,15 +1,15 @@
-"""What is exported: a schedule, with the data that its self-test runs on."""
+"""What is exported: schedules, with the data that their self-test runs on."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from kreg.check.expected import prepare
 from kreg.compile.planner import Options, plan_graph
-from kreg.core.case import Arrays, Case
+from kreg.core.case import Array, Arrays, Case
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.problem import Config, Problem
 from kreg.core.schedule import Schedule
@@ -34,11 +34,41 @@ class DeviceSelector(Selector):
 
 
 @dataclass(frozen=True)
-class Subject:
-    schedule: Schedule
+class SelfTestCase:
     inputs: Arrays
     expected: Arrays
     allowances: dict[str, float]  # the greatest Euclidean distance of each output from `expected`
+    sizes: tuple[int, ...] = ()
+
+    def arrays(self, schedule: Schedule) -> list[Array]:
+        return [*(self.inputs[key] for key in schedule.inputs), *(self.expected[key] for key in schedule.outputs)]
+
+
+@dataclass(frozen=True)
+class SizedSchedule:
+    """A schedule, and the open sizes that it serves. Its arenas are as large as those need."""
+
+    schedule: Schedule
+    conditions: tuple[str, ...] = ()  # C expressions, to be tested in order
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A run takes the first of the `schedules` that serves its sizes."""
+
+    at_maxima: Schedule
+    schedules: tuple[SizedSchedule, ...]
+    tests: tuple[SelfTestCase, ...]
+    maxima: dict[str, int] = field(default_factory=dict)  # of the open sizes, by their users' names
+
+    @staticmethod
+    def fixed(schedule: Schedule, test: SelfTestCase) -> "Subject":
+        return Subject(schedule, (SizedSchedule(schedule),), (test,))
+
+
+def size_name(index: int | str) -> str:
+    """In schedules and conditions."""
+    return f"open_{index}"
 
 
 def _length(array: Any) -> float:
@@ -47,16 +77,19 @@ def _length(array: Any) -> float:
 
 
 def of_model(selector: Selector, model: ModelSubject, options: Options) -> Subject:
+    return Subject.fixed(plan_graph(selector, model.graph, options).schedule, captured_case(model, options.precision))
+
+
+def captured_case(model: ModelSubject, precision: str) -> SelfTestCase:
     graph, run = model.graph, model.runs[0]
-    schedule = plan_graph(selector, graph, options).schedule
     expected: Any = {key: graph.constants.get(name, run.known(name)) for key, name in graph.outputs.items()}
     stepped, allowances = _steps(graph), {}
     for key, array in expected.items():
         tensor, is_float = graph.tensors[graph.outputs[key]], DTYPES[array.dtype.name].is_float
-        allowances[key] = drift_limit(options.precision, array.dtype.name) * _length(array) if is_float else 0.0
+        allowances[key] = drift_limit(precision, array.dtype.name) * _length(array) if is_float else 0.0
         if step := stepped.get(graph.outputs[key]):
             allowances[key] += (1 if tensor.quant else step if is_float else 0) * math.sqrt(array.size)
-    return Subject(schedule, run.inputs, expected, allowances)
+    return SelfTestCase(run.inputs, expected, allowances)
 
 
 def _steps(graph: Graph) -> dict[str, float]:
@@ -90,4 +123,5 @@ def of_case(selector: Selector, case: Case, options: Options) -> Subject:
         drift = drift_limit(options.precision, tensor.dtype) * _length(result.value) if is_float else 0.0
         allowances[name] = drift + (0.0 if result.error is None else 2 * _length(result.error))
     schedule = plan_graph(selector, graph, options).schedule
-    return Subject(schedule, {name: workload.inputs[name] for name in varying}, expected, allowances)
+    given = {name: workload.inputs[name] for name in varying}
+    return Subject.fixed(schedule, SelfTestCase(given, expected, allowances))

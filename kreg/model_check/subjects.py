@@ -47,6 +47,7 @@ class ModelSubject:
     runs: list[FrameworkRun] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # what `runs` cannot vouch for
     ties: list[str] = field(default_factory=list)  # why the graph is only one of the things that the model can do
+    model: ImportedModel | None = None  # None for a recording
 
 
 def captured_in(source: PackContents) -> Known:
@@ -102,6 +103,7 @@ def _open(registry: Registry, request: Request, recorded: bool, fixing: bool = F
         *["it has state"] * straight.changes_state,
     ]
     subject = ModelSubject(straight.graph, straight.feeds, Batching(splits=not ties, resizes=not opened), ties=ties)
+    subject.model = model
     if not opened:
         subject.inputs = straight.feeds | _all_samples(straight.graph, request, inputs)
     if pack and recorded:

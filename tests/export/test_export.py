@@ -1,6 +1,7 @@
 """Exports libraries, builds them with CMake and runs them."""
 
 import ctypes
+import itertools
 import json
 import os
 import shutil
@@ -17,6 +18,9 @@ from kreg.compile.planner import Options, plan_graph
 from kreg.core.errors import KregError
 from kreg.core.problem import Quant
 from kreg.export import folder, subject
+from kreg.export.open_sizes import OpenAxes
+from kreg.export.tables import ModelTables
+from kreg.frameworks.inputs import Slot
 from kreg.graph.builder import Builder
 from kreg.runtime.pipeline import Pipeline
 from kreg.runtime.profiles import read_target
@@ -24,6 +28,10 @@ from kreg.runtime.session import Session
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not installed")
 STRICT = "-DCMAKE_C_FLAGS=-std=c99 -Wall -Wextra -pedantic -Werror -Wno-format-truncation"
+
+
+def write(destination, exported, device):
+    folder.write(destination, folder.render(ModelTables(exported), device, "net"))
 
 
 def build(source):
@@ -59,13 +67,14 @@ def small(registry, device):
     net = graph.finish({"steps": y, "real": graph.call("Dequantize", input=y)})
     schedule = plan_graph(subject.DeviceSelector(registry, device), net, Options(alignment=subject.ALIGNMENT)).schedule
     inputs = {name: rng.normal(size=(1, 5, 5, 3)).astype(np.float32) for name in schedule.inputs}
-    return subject.Subject(schedule, inputs, Pipeline(Session.open(device), schedule)(inputs), {"steps": 0, "real": 0})
+    expected = Pipeline(Session.open(device), schedule)(inputs)
+    return subject.Subject.fixed(schedule, subject.SelfTestCase(inputs, expected, {"steps": 0, "real": 0}))
 
 
 @pytest.fixture(scope="module")
 def built(small, device, tmp_path_factory):
     source = tmp_path_factory.mktemp("export") / "with space"
-    folder.write(source, folder.render(small, device, "net"))
+    write(source, small, device)
     return build(source)
 
 
@@ -121,11 +130,11 @@ def test_set_up_errors_are_messages(built, data, tmp_path):
 
 def test_rewrites_are_applied_to_the_binary(small, device, built, tmp_path):
     def with_rewrite(old):
-        *others, last = small.schedule.stages
+        *others, last = small.at_maxima.stages
         programs = tuple(replace(program, rewrites=((old, old),)) for program in last.plan.programs)
         stages = (*others, replace(last, plan=replace(last.plan, programs=programs)))
-        rewriting = replace(small, schedule=replace(small.schedule, stages=stages))
-        folder.write(tmp_path / "out", folder.render(rewriting, device, "net"))
+        rewriting = subject.Subject.fixed(replace(small.at_maxima, stages=stages), *small.tests)
+        write(tmp_path / "out", rewriting, device)
         return build(tmp_path / "out")
 
     assert "PASS" in selftest(with_rewrite("convert"))
@@ -136,7 +145,7 @@ def test_the_documented_program_links_the_library(small, device, tmp_path):
     page = (folder._LIBRARY.parents[2] / "docs/export.md").read_text()
     for language, file in (("c", "main.c"), ("cmake", "CMakeLists.txt")):
         (tmp_path / file).write_text(page.split(f"```{language}\n")[1].split("```")[0])
-    folder.write(tmp_path / "out", folder.render(small, device, "net"))
+    write(tmp_path / "out", small, device)
     printed = execute(build(tmp_path) / "build/app", tmp_path / "out/data", tmp_path / "cache")
     assert printed == "steps: 200 values\n"
 
@@ -179,13 +188,90 @@ def test_a_caller_s_own_queue_and_buffers(registry, device, tmp_path, precision)
     net = graph.finish({"y": graph.call("Relu", features=graph.input("x", (4, 8), "float32"))})
     schedule = plan_graph(subject.DeviceSelector(registry, device), net, Options(precision)).schedule
     zeros = np.zeros((4, 8), np.float32)
-    folder.write(
-        tmp_path, folder.render(subject.Subject(schedule, {"x": zeros}, {"y": zeros}, {"y": 0}), device, "net")
-    )
+    write(tmp_path, subject.Subject.fixed(schedule, subject.SelfTestCase({"x": zeros}, {"y": zeros}, {"y": 0})), device)
     (tmp_path / "src/selftest.c").write_text(CAMERA)
     subprocess.run("cc -Iinclude src/*.c -lOpenCL -ldl -o app", shell=True, check=True, cwd=tmp_path)
     value = "2.42" if precision == "bf16" else "2.43"
     assert execute(tmp_path / "app", tmp_path / "data").startswith(f"{value} y needs a buffer of 128 bytes")
+
+
+OPEN_MODEL = """<ir_version: 10, opset_import: ["" : 18]>
+net (float[batch, length, 16] x) => (float[batch, length, 16] y, float[batch, 16] mean) {
+    product = MatMul(x, w)
+    y = Softmax<axis = 1>(product)
+    mean = ReduceMean<keepdims = 0>(product, axes)
+}"""
+EVERY_SIZE = """
+#include <stdio.h>
+#include "net.h"
+
+int main(int argc, char **argv) {
+    static float x[3 * 9 * 16], y[3 * 9 * 16 + 1], mean[3 * 16];
+    kreg_session *session = kreg_open(&net_model, &(kreg_options){argv[argc - 1], "build/selftest.cache", NULL});
+    FILE *results = fopen("results", "wb");
+    for (int i = 0; i < 3 * 9 * 16; i++) x[i] = (float)(i % 23) / 8;
+    if (kreg_inputs(session)[0].bytes != sizeof x || net_model.inputs[0].bytes != sizeof x) return 1;
+    for (size_t batch = 0; batch <= 4; batch++) {
+        for (size_t length = 1; length <= 9; length++) {
+            y[batch * length * 16 % (3 * 9 * 16 + 1)] = -1;
+            const int refused = kreg_set_sizes(session, (size_t[]){batch, length});
+            if (kreg_run(session, (const void *[]){x}, (void *[]){y, mean}) != refused) return 1;
+            if (refused && length == 1) puts(kreg_error(session));
+            if (refused) continue;
+            const kreg_tensor *outputs = kreg_outputs(session);
+            if (outputs[0].shape[1] != length || y[outputs[0].count] != -1) return 1;
+            fwrite(y, 1, outputs[0].bytes, results), fwrite(mean, 1, outputs[1].bytes, results);
+        }
+    }
+    kreg_close(session);
+    return fclose(results);
+}
+"""
+WEIGHTS = np.random.default_rng(0).normal(size=(16, 16)).astype("f") / 4
+
+
+def onnx_model(path, text, **constants):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in constants.items())
+    onnx.save(model, path)
+    return path
+
+
+def test_open_sizes_serve_every_size_up_to_the_maxima(kreg_cli, tmp_path, monkeypatch):
+    model = onnx_model(tmp_path / "open.onnx", OPEN_MODEL, w=WEIGHTS, axes=np.array([1]))
+    report = kreg_cli("export", model, "-o", "out", "--open-size", "batch=3", "--open-size", "x@1=9", "--json").json
+    monkeypatch.chdir(out := build(tmp_path / "out"))
+    assert report["schedules"] == 4 and (out / "data/weights.bin").stat().st_size == WEIGHTS.nbytes
+    assert {"batch=1 x@1=1", "batch=3 x@1=2", "batch=1 x@1=9", "PASS"} <= set(selftest(out).splitlines())
+    (out / "main.c").write_text(EVERY_SIZE)
+    subprocess.run("cc -Iinclude main.c build/libnet.a -ldl -o app", shell=True, check=True)
+    assert execute(out / "app", "data").splitlines() == [f"batch is {n}; the export takes 1 to 3" for n in (0, 4)]
+    expected = []
+    for batch, length in itertools.product(range(1, 4), range(1, 10)):
+        product = (np.arange(batch * length * 16) % 23 / 8).reshape(batch, length, 16) @ WEIGHTS
+        expected += [np.exp(product) / np.exp(product).sum(1, keepdims=True), product.mean(1)]
+    np.testing.assert_allclose(np.fromfile("results", "f"), np.concatenate(expected, None), rtol=1e-4, atol=1e-5)
+
+
+def test_axes_that_cannot_be_open_are_refused():
+    slots = [Slot("ids:0", (None, None), axes=("", "length")), Slot("mask", (None, None)), Slot("scale", (3,))]
+    assert OpenAxes.parse("batch=4", slots).places == (("ids:0", 0), ("mask", 0))
+    assert OpenAxes.parse("ids@1,mask@1=4", slots).places == (("ids:0", 1), ("mask", 1))
+    causes = {"lenght=4": 'did you mean "length"', "scale@0=4": "no open axis", "batch=0": "largest size", "4": "as in"}
+    for text, cause in causes.items():
+        with pytest.raises(KregError, match=cause):
+            OpenAxes.parse(text, slots)
+
+
+@pytest.mark.slow
+def test_ops_without_open_sizes_get_a_schedule_for_each_of_a_few(kreg_cli, tmp_path):
+    text = """<ir_version: 10, opset_import: ["" : 18]>
+    net (float[1, 16, length] x) => (float[1, 16, rest] y) { y = Conv(x, w) }"""
+    model = onnx_model(tmp_path / "conv.onnx", text, w=np.stack([WEIGHTS] * 3, axis=2))
+    assert "length=64" in kreg_cli("export", model, "-o", "out", "--open-size", "length=99", status=2).err
+    assert "refuse 2 of the 5 sizes" in kreg_cli("export", model, "-o", "out", "--open-size", "length=5").err
+    assert selftest(build(tmp_path / "out")).count("pass  y") == 3
 
 
 def test_an_op_on_images(kreg_cli, tmp_path, device):

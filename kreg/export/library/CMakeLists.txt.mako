@@ -7,8 +7,8 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_C_STANDARD 99)
 
-add_library(${PROJECT_NAME} STATIC src/model.c src/session.c src/run.c src/programs.c src/choose.c src/floats.c
-                                   src/opencl.c src/device.c src/compile.c src/support.c)
+add_library(${PROJECT_NAME} STATIC src/model.c src/session.c src/run.c src/sizes.c src/programs.c src/choose.c
+                                   src/floats.c src/opencl.c src/device.c src/compile.c src/support.c)
 set_target_properties(${PROJECT_NAME} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(${PROJECT_NAME} PUBLIC include)
 target_link_libraries(${PROJECT_NAME} PUBLIC ${CMAKE_DL_LIBS})

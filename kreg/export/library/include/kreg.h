@@ -25,13 +25,21 @@ typedef struct {
     int zero_point;
 } kreg_tensor;
 
-/* The exported header declares one of these. */
+/* A size that kreg_set_sizes chooses, from 1 to `maximum`. */
+typedef struct {
+    const char *name;
+    size_t maximum;
+} kreg_open_size;
+
+/* The exported header declares one of these. Its tensors have every open size at its maximum. */
 typedef struct {
     const char *device, *platform; /* what the kernels were chosen for */
     size_t input_count, output_count, layer_count;
     const kreg_tensor *inputs, *outputs;
     const char *const *layer_names;
     const struct kreg_plan *plan;
+    size_t size_count;
+    const kreg_open_size *sizes;
 } kreg_model;
 
 /* Start from zeros: every member has a default. */
@@ -63,6 +71,14 @@ kreg_session *kreg_open_on(const kreg_model *model, const kreg_options *options,
 
 /* Why the last call failed, or NULL if it did not. */
 const char *kreg_error(const kreg_session *session);
+
+/* Sets the sizes of later runs, in the order of the model's `sizes`. A session starts at the maxima.
+   Returns 0 on success. After a refusal, runs fail until other sizes are set. */
+int kreg_set_sizes(kreg_session *session, const size_t *sizes);
+
+/* The inputs and outputs at the sizes that are set. The arrays are the session's, and change with the sizes. */
+const kreg_tensor *kreg_inputs(const kreg_session *session);
+const kreg_tensor *kreg_outputs(const kreg_session *session);
 
 /* Runs the model and waits. The arrays follow the model's `inputs` and `outputs`. Returns 0 on success. */
 int kreg_run(kreg_session *session, const void *const *inputs, void *const *outputs);

@@ -4,6 +4,9 @@
  *   ${side} ${index}: ${string(key).replace("*", "_")}, ${port.tensor} ${port.dtype}
 % endfor
 % endfor
+% for index, (label, maximum) in enumerate(subject.maxima.items()):
+ *   open size ${index}: ${string(label).replace("*", "_")}, up to ${maximum}
+% endfor
  */
 #ifndef ${name.upper()}_MODEL_H
 #define ${name.upper()}_MODEL_H

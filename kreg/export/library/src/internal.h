@@ -12,6 +12,10 @@ struct kreg_session {
     cl_program *programs;
     uint64_t *keys; /* of the programs, in the cache */
     cl_kernel *kernels;
+    const kreg_schedule *schedule; /* for the sizes that are set; NULL if they were refused, or the session failed */
+    int64_t *sizes, *numbers;
+    kreg_tensor *tensors; /* the inputs, then the outputs, at those sizes */
+    size_t *extents;      /* their shapes */
     cl_program converters; /* for a caller's float buffers, where the model holds narrower ones */
     size_t compiled, cached;
     int ready, unsaved;
@@ -23,6 +27,9 @@ int kreg_check(kreg_session *session, cl_int status, const char *doing, const ch
 void *kreg_allocate(kreg_session *session, size_t count, size_t size); /* zeroed; NULL on failure */
 FILE *kreg_open_data(kreg_session *session, const char *name);
 int kreg_launch_on(kreg_session *session, cl_command_queue queue, size_t index, cl_event *event);
+
+/* sizes.c */
+int kreg_start_at_maxima(kreg_session *session);
 
 /* floats.c */
 float kreg_widen(uint16_t bits, kreg_dtype dtype);

@@ -19,14 +19,30 @@ ${table("kreg_launch", "launches", tables.launches)}\
 ${table("char *const", "layer_names", tables.layer_names)}\
 % for side in ("input", "output"):
 ${table("kreg_tensor", f"{side}s", tables.tensors[side])}\
-${table("kreg_port", f"{side}_ports", tables.ports[side])}\
 % endfor
+${table("kreg_open_size", "sizes", tables.sizes)}\
+% for index, (conditions, numbers) in enumerate(tables.evaluations):
+
+static int evaluate_${index}(const int64_t *given, int64_t *numbers) {
+    (void)given;
+% for condition in conditions:
+    if (!(${condition})) return 0;
+% endfor
+% for place, number in enumerate(numbers):
+    numbers[${place}] = ${number};
+% endfor
+    return 1;
+}
+% endfor
+${table("kreg_schedule", "schedules", tables.schedules)}\
 
 static const struct kreg_plan plan = {
-    ${len(tables.buffers)}, ${len(tables.programs)}, ${len(tables.launches)}, buffers, programs, launches, input_ports, output_ports,
+    ${len(tables.buffers)}, ${len(tables.programs)}, ${len(tables.launches)}, ${len(tables.schedules)}, ${max(len(numbers) for _, numbers in tables.evaluations)},
+    buffers, programs, launches, schedules,
 };
 
 const kreg_model ${name}_model = {
     ${string(device.name)}, ${string(device.platform)},
-    ${len(schedule.inputs)}, ${len(schedule.outputs)}, ${len(schedule.stages)}, inputs, outputs, layer_names, &plan,
+    ${len(schedule.inputs)}, ${len(schedule.outputs)}, ${len(tables.layer_names)}, inputs, outputs, layer_names, &plan,
+    ${len(tables.sizes)}, sizes,
 };

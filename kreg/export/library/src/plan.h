@@ -30,11 +30,12 @@ typedef struct {
     const char *const *rewrites; /* old, new, old, new, ..., NULL: replacements in the built binary */
 } kreg_program;
 
-typedef enum { KREG_BUFFER, KREG_VALUE, KREG_LOCAL } kreg_passing;
+/* The last three are one of the schedule's numbers: as an integer of value[0] bytes, a float, or local memory. */
+typedef enum { KREG_BUFFER, KREG_VALUE, KREG_LOCAL, KREG_OPEN_INTEGER, KREG_OPEN_FLOAT, KREG_OPEN_LOCAL } kreg_passing;
 
 typedef struct {
     kreg_passing passing;
-    size_t number; /* a buffer's index, or else a size in bytes */
+    size_t number; /* a buffer's index, a size in bytes, or a number's index */
     unsigned char value[8];
 } kreg_argument;
 
@@ -44,6 +45,7 @@ typedef struct {
     int once; /* packs weights, when the session opens */
     unsigned rank;
     size_t items[3], local[3]; /* a local size of 0 leaves it to the driver */
+    size_t open_items[3];      /* unless 0, the index of the number that stands for one of `items` */
     size_t argument_count;
     const kreg_argument *arguments;
 } kreg_launch;
@@ -53,12 +55,23 @@ typedef struct {
     kreg_dtype stored; /* a narrower float than the caller's, under --precision */
 } kreg_port;
 
+static inline int64_t kreg_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t kreg_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* The launches for some of the sizes. `evaluate` returns whether it serves these, and if so gives its numbers:
+   a 0, the extents of each input and output, and then those that its launches name. */
+typedef struct {
+    int (*evaluate)(const int64_t *sizes, int64_t *numbers);
+    size_t first_launch, end_launch;
+    const kreg_port *ports; /* the inputs, then the outputs */
+} kreg_schedule;
+
 struct kreg_plan {
-    size_t buffer_count, program_count, launch_count;
+    size_t buffer_count, program_count, launch_count, schedule_count, most_numbers;
     const kreg_buffer *buffers;
     const kreg_program *programs;
     const kreg_launch *launches;
-    const kreg_port *inputs, *outputs;
+    const kreg_schedule *schedules;
 };
 
 #endif

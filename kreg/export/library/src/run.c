@@ -43,22 +43,21 @@ static int read_output(kreg_session *session, const kreg_tensor *tensor, const k
 }
 
 static int begin(kreg_session *session) {
-    if (!session || !session->ready) return -1; /* the error is still kreg_open's */
+    if (!session || !session->schedule) return -1; /* the error is still kreg_open's, or kreg_set_sizes's */
     *session->driver.error = 0;
     return 0;
 }
 
 static int write_inputs(kreg_session *session, const void *const *inputs) {
-    const kreg_model *model = session->model;
-    for (size_t i = 0; i < model->input_count; i++) {
-        if (write_input(session, &model->inputs[i], &model->plan->inputs[i], inputs ? inputs[i] : NULL)) return -1;
+    for (size_t i = 0; i < session->model->input_count; i++) {
+        if (write_input(session, &session->tensors[i], &session->schedule->ports[i], inputs ? inputs[i] : NULL)) return -1;
     }
     return 0;
 }
 
 static int launch_all(kreg_session *session) {
     const struct kreg_plan *plan = session->model->plan;
-    for (size_t i = 0; i < plan->launch_count; i++) {
+    for (size_t i = session->schedule->first_launch; i < session->schedule->end_launch; i++) {
         if (!plan->launches[i].once && kreg_launch_on(session, session->driver.queue, i, NULL)) return -1;
     }
     return 0;
@@ -67,8 +66,9 @@ static int launch_all(kreg_session *session) {
 int kreg_run(kreg_session *session, const void *const *inputs, void *const *outputs) {
     if (begin(session) || write_inputs(session, inputs) || launch_all(session)) return -1;
     const kreg_model *model = session->model;
+    const kreg_port *ports = session->schedule->ports + model->input_count;
     for (size_t i = 0; i < model->output_count; i++) {
-        if (read_output(session, &model->outputs[i], &model->plan->outputs[i], outputs ? outputs[i] : NULL)) return -1;
+        if (read_output(session, &kreg_outputs(session)[i], &ports[i], outputs ? outputs[i] : NULL)) return -1;
     }
     if (session->unsaved) kreg_save_programs(session);
     return 0;
@@ -99,8 +99,10 @@ static int is_buffer_for(const kreg_driver *driver, cl_mem memory, const kreg_te
 }
 
 /* Queues a copy between the caller's buffer and the model's own, which later layers may reuse. */
-static int exchange(kreg_session *session, const kreg_tensor *tensor, const kreg_port *port, cl_mem theirs,
-                    int is_input) {
+static int exchange(kreg_session *session, size_t index, cl_mem theirs) {
+    const kreg_tensor *tensor = &session->tensors[index];
+    const kreg_port *port = &session->schedule->ports[index];
+    const int is_input = index < session->model->input_count;
     kreg_driver *driver = &session->driver;
     if (port->buffer == KREG_NONE || !tensor->count) return 0;
     if (!is_buffer_for(driver, theirs, tensor))
@@ -119,11 +121,11 @@ int kreg_enqueue(kreg_session *session, const cl_mem *inputs, const cl_mem *outp
     if (begin(session)) return -1;
     const kreg_model *model = session->model;
     for (size_t i = 0; i < model->input_count; i++) {
-        if (exchange(session, &model->inputs[i], &model->plan->inputs[i], inputs ? inputs[i] : NULL, 1)) return -1;
+        if (exchange(session, i, inputs ? inputs[i] : NULL)) return -1;
     }
     if (launch_all(session)) return -1;
     for (size_t i = 0; i < model->output_count; i++) {
-        if (exchange(session, &model->outputs[i], &model->plan->outputs[i], outputs ? outputs[i] : NULL, 0)) return -1;
+        if (exchange(session, model->input_count + i, outputs ? outputs[i] : NULL)) return -1;
     }
     if (session->unsaved && !session->driver.cl.Finish(session->driver.queue)) kreg_save_programs(session);
     return 0;
@@ -134,8 +136,9 @@ cl_command_queue kreg_queue(const kreg_session *session) { return session ? sess
 static int time_launch(kreg_session *session, cl_command_queue queue, size_t index, double *microseconds) {
     const kreg_opencl *cl = &session->driver.cl;
     cl_ulong began = 0, ended = 0;
-    cl_event event;
+    cl_event event = NULL;
     if (kreg_launch_on(session, queue, index, &event)) return -1;
+    if (!event) return 0; /* it has no work at these sizes */
     cl_int status = cl->WaitForEvents(1, &event);
     if (!status) status = cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof began, &began, NULL);
     if (!status) status = cl->GetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof ended, &ended, NULL);
@@ -154,7 +157,7 @@ int kreg_profile(kreg_session *session, const void *const *inputs, double *micro
         driver->cl.CreateCommandQueue(driver->context, driver->device.id, CL_QUEUE_PROFILING_ENABLE, &created);
     int status = kreg_check(session, created, "creating", "a profiling queue");
     for (size_t i = 0; i < session->model->layer_count; i++) microseconds[i] = 0;
-    for (size_t i = 0; i < plan->launch_count && !status; i++) {
+    for (size_t i = session->schedule->first_launch; i < session->schedule->end_launch && !status; i++) {
         if (!plan->launches[i].once) status = time_launch(session, queue, i, &microseconds[plan->launches[i].layer]);
     }
     if (queue) driver->cl.ReleaseCommandQueue(queue);

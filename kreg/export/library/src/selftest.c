@@ -75,22 +75,25 @@ static int judge(const kreg_tensor *tensor, const void *actual, const void *expe
     return 1;
 }
 
-/* The model's inputs, then its expected outputs. */
-static void **read_captured(kreg_session *session) {
-    const kreg_model *model = tested_model;
+static kreg_bytes read_captured(kreg_session *session) {
     FILE *file = kreg_open_data(session, "selftest.bin");
     require(session, !file);
     const kreg_bytes all = kreg_read_all(file);
     if (!all.data || kreg_checksum(all.data, all.size) != tested_checksum)
         require(session,
                 kreg_fail(&session->driver, "%s/selftest.bin: is damaged, or from another export", session->data));
-    void **arrays = allocate(model->input_count + model->output_count, sizeof *arrays);
-    for (size_t i = 0, at = 0; i < model->input_count + model->output_count; i++) {
-        const size_t bytes = (i < model->input_count ? model->inputs[i] : model->outputs[i - model->input_count]).bytes;
-        arrays[i] = memcpy(allocate(bytes, 1), all.data + at, bytes);
-        at += bytes;
+    return all;
+}
+
+/* The next case's inputs, then its expected outputs. */
+static void **take_arrays(const kreg_session *session, kreg_bytes *left) {
+    const size_t count = tested_model->input_count + tested_model->output_count;
+    void **arrays = allocate(count, sizeof *arrays);
+    for (size_t i = 0; i < count; i++) {
+        const size_t wanted = session->tensors[i].bytes, bytes = wanted < left->size ? wanted : left->size;
+        arrays[i] = memcpy(allocate(wanted, 1), left->data, bytes);
+        left->data += bytes, left->size -= bytes;
     }
-    free(all.data);
     return arrays;
 }
 
@@ -98,30 +101,45 @@ static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static int test(kreg_session *session, size_t runs) {
+static void print_layers(kreg_session *session, const void *const *inputs) {
+    const kreg_launch *launches = tested_model->plan->launches;
+    double *times = allocate(tested_model->layer_count, sizeof *times);
+    require(session, kreg_profile(session, inputs, times));
+    for (size_t i = session->schedule->first_launch, printed = KREG_NONE; i < session->schedule->end_launch; i++) {
+        if (launches[i].layer == printed) continue;
+        printed = launches[i].layer;
+        printf("%10.1f us  %s\n", times[printed], tested_model->layer_names[printed]);
+    }
+    free(times);
+}
+
+static int test(kreg_session *session, const tested_case *given, kreg_bytes *left, size_t runs) {
     const kreg_model *model = tested_model;
-    void **captured = read_captured(session), **outputs = allocate(model->output_count, sizeof *outputs);
+    for (size_t i = 0; i < model->size_count; i++)
+        printf("%s=%zu%c", model->sizes[i].name, given->sizes[i], i + 1 < model->size_count ? ' ' : '\n');
+    require(session, kreg_set_sizes(session, given->sizes));
+    const kreg_tensor *tensors = kreg_outputs(session);
+    void **captured = take_arrays(session, left), **outputs = allocate(model->output_count, sizeof *outputs);
     const void *const *inputs = (const void *const *)captured;
-    double *times = allocate(runs, sizeof *times), *layers = allocate(model->layer_count, sizeof *layers);
+    double *times = allocate(runs, sizeof *times);
     int held = 1;
-    for (size_t i = 0; i < model->output_count; i++) outputs[i] = allocate(model->outputs[i].bytes, 1);
+    for (size_t i = 0; i < model->output_count; i++) outputs[i] = allocate(tensors[i].bytes, 1);
     /* Run 0 is not timed. Every run is checked, since a race may show in only some. */
     for (size_t run = 0; run <= runs && held; run++) {
         const double began = milliseconds();
         require(session, kreg_run(session, inputs, outputs));
         times[run] = milliseconds() - began;
         for (size_t i = 0; i < model->output_count; i++)
-            held &= judge(&model->outputs[i], outputs[i], captured[model->input_count + i], allowances[i], run > 0);
+            held &= judge(&tensors[i], outputs[i], captured[model->input_count + i], given->allowances[i], run > 0);
     }
     if (held && runs) {
-        require(session, kreg_profile(session, inputs, layers));
-        for (size_t i = 0; i < model->layer_count; i++) printf("%10.1f us  %s\n", layers[i], model->layer_names[i]);
+        if (given == tested_cases) print_layers(session, inputs);
         qsort(times + 1, runs, sizeof *times, ascending);
         printf("%zu runs, with transfers: median %.3f ms, best %.3f ms\n", runs, times[1 + runs / 2], times[1]);
     }
     for (size_t i = 0; i < model->input_count + model->output_count; i++) free(captured[i]);
     for (size_t i = 0; i < model->output_count; i++) free(outputs[i]);
-    free(captured), free(outputs), free(times), free(layers);
+    free(captured), free(outputs), free(times);
     return held;
 }
 
@@ -162,7 +180,11 @@ int main(int argc, char **argv) {
            tested_model->platform);
     printf("opened in %.0f ms: %zu programs compiled, %zu from the cache\n", milliseconds() - began, info.compiled,
            info.cached);
-    const int held = test(session, (size_t)atol(runs));
+    const kreg_bytes captured = read_captured(session);
+    kreg_bytes left = captured;
+    int held = 1;
+    for (size_t i = 0; i < tested_case_count; i++) held &= test(session, &tested_cases[i], &left, (size_t)atol(runs));
+    free(captured.data);
     kreg_close(session);
     puts(held ? "PASS" : "FAIL");
     return !held;

@@ -87,7 +87,7 @@ static int bind_launch(kreg_session *session, size_t index) {
             cl_mem memory = memory_of(session, argument->number);
             if (!memory) return -1;
             status = cl->SetKernelArg(kernel, i, sizeof memory, &memory);
-        } else {
+        } else if (argument->passing < KREG_OPEN_INTEGER) {
             status =
                 cl->SetKernelArg(kernel, i, argument->number, argument->passing == KREG_VALUE ? argument->value : NULL);
         }
@@ -97,8 +97,13 @@ static int bind_launch(kreg_session *session, size_t index) {
 
 int kreg_launch_on(kreg_session *session, cl_command_queue queue, size_t index, cl_event *event) {
     const kreg_launch *launch = &session->model->plan->launches[index];
+    size_t items[3];
+    for (unsigned i = 0; i < launch->rank; i++) {
+        items[i] = launch->open_items[i] ? (size_t)session->numbers[launch->open_items[i]] : launch->items[i];
+        if (!items[i]) return 0;
+    }
     const cl_int status =
-        session->driver.cl.EnqueueNDRangeKernel(queue, session->kernels[index], launch->rank, NULL, launch->items,
+        session->driver.cl.EnqueueNDRangeKernel(queue, session->kernels[index], launch->rank, NULL, items,
                                                 launch->local[0] ? launch->local : NULL, 0, NULL, event);
     return kreg_check(session, status, "launching", session->model->layer_names[launch->layer]);
 }
@@ -145,11 +150,12 @@ static int set_up(kreg_session *session, const kreg_options *options, cl_context
     for (size_t i = 0; i < plan->launch_count; i++) {
         if (bind_launch(session, i) || (plan->launches[i].once && pack(session, i))) return -1;
     }
-    for (size_t i = 0; i < model->input_count + model->output_count; i++) {
-        const kreg_port *port = i < model->input_count ? &plan->inputs[i] : &plan->outputs[i - model->input_count];
-        if (port->buffer != KREG_NONE && !memory_of(session, port->buffer)) return -1;
+    for (const kreg_schedule *each = plan->schedules; each < plan->schedules + plan->schedule_count; each++) {
+        for (size_t i = 0; i < model->input_count + model->output_count; i++) {
+            if (each->ports[i].buffer != KREG_NONE && !memory_of(session, each->ports[i].buffer)) return -1;
+        }
     }
-    return 0;
+    return kreg_start_at_maxima(session);
 }
 
 kreg_session *kreg_open_on(const kreg_model *model, const kreg_options *options, cl_context context,
@@ -195,5 +201,6 @@ void kreg_close(kreg_session *session) {
     free(session->buffers);
     free(session->programs);
     free(session->keys);
+    free(session->sizes), free(session->numbers), free(session->tensors), free(session->extents);
     free(session);
 }

@@ -116,7 +116,7 @@ def _conv_3d(g: Builder, x: Value, w: Value, bias: Value | None, axes: Sequence[
     return (g.BiasAdd(y, bias) if bias else y).moveaxis(4, 1)
 
 
-def _transposed_3d(g: Builder, x: Value, w: Value, axes: Sequence[Window], group: int) -> Value:
+def transposed_3d(g: Builder, x: Value, w: Value, axes: Sequence[Window], group: int) -> Value:
     """A convolution with the flipped filter, over the input spread out by the strides."""
     volume, steps = x.moveaxis(1, 4), (1, *(a.stride for a in axes), 1)
     spread = [(extent - 1) * step + 1 for extent, step in zip(volume.shape, steps, strict=True)]
@@ -158,7 +158,7 @@ def conv_transpose(
         axes.append(Window(reached - before - after - beyond, taps, stride, dilation, before, max(after, 0)))
         margins.append((0, beyond))
     if count == 3:
-        y = padded(g, _transposed_3d(g, x, w, axes, group), [(0, 0), *margins, (0, 0)])
+        y = padded(g, transposed_3d(g, x, w, axes, group), [(0, 0), *margins, (0, 0)])
         return (g.BiasAdd(y, bias) if bias else y).moveaxis(4, 1)
     image, weights = _channels_last(x), _planar(w).transpose((2, 3, 1, 0))
     sizes = (x.shape[0], *_two([a.size for a in axes]), w.shape[1] * group)

@@ -1,5 +1,6 @@
 """LiteRT's recurrent operators, in floats. Their states are variables, whose next values follow the results."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kreg.core.errors import Unsupported
@@ -52,6 +53,12 @@ def _lstm(g: Builder, x: Value, own: list[Any], states: list[Value], direction: 
     return _layer(g, "LSTM", x, [joined(0), joined(4), joined(11)], states, op["time_major"], **attrs)
 
 
+def _both(g: Builder, ahead: list[Value], behind: list[Value], merged: bool) -> list[Value]:
+    """Each direction has its sequences, then its states."""
+    sequences = [ahead[0], behind[0]]
+    return [*([g.ConcatV2(sequences, 2)] if merged else sequences), *ahead[1:], *behind[1:]]
+
+
 def lstm(g: Builder, x: Value, inputs: list[Any], **op: Any) -> list[Value]:
     return _lstm(g, x, [*floats(inputs)[1:18], *inputs[20:]], inputs[18:20], "forward", op)
 
@@ -59,11 +66,36 @@ def lstm(g: Builder, x: Value, inputs: list[Any], **op: Any) -> list[Value]:
 def bidirectional_lstm(g: Builder, x: Value, inputs: list[Any], merge_outputs: bool, **op: Any) -> list[Value]:
     if any(floats(inputs)[39:]):
         raise Unsupported("an auxiliary input is not supported")
-    ahead, *first = _lstm(g, x, inputs[1:18], inputs[35:37], "forward", op)
-    behind, *second = _lstm(g, x, inputs[18:35], inputs[37:39], "reverse", op)
-    return [*([g.ConcatV2([ahead, behind], 2)] if merge_outputs else [ahead, behind]), *first, *second]
+    ahead = _lstm(g, x, inputs[1:18], inputs[35:37], "forward", op)
+    return _both(g, ahead, _lstm(g, x, inputs[18:35], inputs[37:39], "reverse", op), merge_outputs)
 
 
-def rnn(g: Builder, x: Value, inputs: list[Value], time_major: bool, fused_activation_function: str) -> list[Value]:
-    function = _function(fused_activation_function)
-    return _layer(g, "RNN", x, floats(inputs)[1:4], inputs[4:], time_major, activations=(function,))
+def _rnn(g: Builder, x: Value, own: list[Value], direction: str, op: dict[str, Any]) -> list[Value]:
+    """`own` has the two weights, the bias and the state."""
+    functions = (_function(op["fused_activation_function"]),)
+    return _layer(g, "RNN", x, own[:3], own[3:], op["time_major"], activations=functions, direction=direction)
+
+
+def rnn(g: Builder, x: Value, inputs: list[Value], **op: Any) -> list[Value]:
+    return _rnn(g, x, floats(inputs)[1:5], "forward", op)
+
+
+def bidirectional_rnn(g: Builder, x: Value, inputs: list[Any], merge_outputs: bool, **op: Any) -> list[Value]:
+    if any(floats(inputs)[9:]):
+        raise Unsupported("an auxiliary input is not supported")
+    return _both(g, _rnn(g, x, inputs[1:5], "forward", op), _rnn(g, x, inputs[5:9], "reverse", op), merge_outputs)
+
+
+def _step(hook: Callable[..., list[Value]], g: Builder, x: Value, op: dict[str, Any]) -> list[Value]:
+    y, *states = hook(g, x.reshape((1, *x.shape)), time_major=True, **op)
+    return [y.reshape(y.shape[1:]), *states]
+
+
+def lstm_step(g: Builder, x: Value, kernel_type: int, **op: Any) -> list[Value]:
+    if kernel_type:
+        raise Unsupported("the basic kernel, whose states are plain inputs, is not supported")
+    return _step(lstm, g, x, op)
+
+
+def rnn_step(g: Builder, x: Value, **op: Any) -> list[Value]:
+    return _step(rnn, g, x, op)

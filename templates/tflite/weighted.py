@@ -7,6 +7,9 @@ from kreg.core.problem import Shape
 from kreg.graph.builder import Builder, Value
 from kreg.importers.tflite.binding import DeclaredResult, NodeAdder
 
+from ..tensorflow import images
+from .shared import floats
+
 
 def _relaid(g: Builder, weights: Value, axes: tuple[int, ...], shape: Shape | None = None) -> Value:
     """Transposes the weights, then reshapes them. Stored integers are moved, so that fusion can still find them."""
@@ -27,10 +30,18 @@ def conv(graph: NodeAdder, x: Value, inputs: list[Value], bias: Value | None, y:
     graph.node("Conv2D", {"input": x, "filter": weights, "bias": bias}, _window(op), y)
 
 
-def conv_3d(g: Builder, x: Value, inputs: list[Value], padding: str, **op: Any) -> Value:
+def _volume_window(op: dict[str, Any]) -> dict[str, Any]:
     strides = (1, *(op[f"stride_{axis}"] for axis in "dhw"), 1)
     dilations = (1, *(op[f"dilation_{axis}factor"] for axis in "dhw"), 1)
-    return g.Conv3D(x, inputs[1], strides=strides, dilations=dilations, padding=padding)
+    return {"strides": strides, "dilations": dilations, "padding": op["padding"]}
+
+
+def conv_3d(g: Builder, inputs: list[Value], **op: Any) -> Value:
+    return g.Conv3D(*floats(inputs)[:2], **_volume_window(op))
+
+
+def transposed_3d(g: Builder, inputs: list[Value], **op: Any) -> Value:
+    return images.transposed_3d(g, *floats(inputs)[:3], **_volume_window(op))
 
 
 def depthwise(

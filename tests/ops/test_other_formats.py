@@ -70,7 +70,7 @@ def test_the_transposed_convolution_with_a_bias(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["saved", "tflite"])
 def test_selections_and_spectra_agree_with_tensorflow(tmp_path, form):
-    tf = pytest.importorskip("tensorflow")
+    tf, filters = pytest.importorskip("tensorflow"), normal(3, 2, 3, 3, 2)
 
     @tf.function(input_signature=[tf.TensorSpec((16, 4), name="x")])
     def model(x):
@@ -81,10 +81,14 @@ def test_selections_and_spectra_agree_with_tensorflow(tmp_path, form):
             "top": tf.math.top_k(x, 2).indices,
             "kept": tf.image.non_max_suppression(x, x[:, 0], 5, 0.1),
             "spectrum": tf.abs(tf.signal.stft(tf.reshape(x, [1, 64]), 16, 8)),
+            "volume": tf.nn.conv3d_transpose(tf.reshape(x, [1, 2, 4, 4, 2]), filters, [1, 4, 7, 8, 3], 2),
         }
         if form == "saved":
             results["at"] = tf.nn.max_pool_with_argmax(tf.reshape(x, [2, 4, 4, 2]), 3, 2, "SAME")[1]
             results["best"] = tf.image.combined_non_max_suppression(x[None, :, None], x[None], 3, 7, 0.2, 0.0)[0]
+            for method, size in (("bilinear", (3, 5)), ("nearest", (1, 4))):
+                boxes, images = x[:6] * 0.4 + 0.5, tf.reshape(x, [2, 4, 4, 2])
+                results[method] = tf.image.crop_and_resize(images, boxes, [0, 1, 1, 0, 1, 0], size, method, 7.0)
         return results
 
     module, path, x = tf.Module(), tmp_path / "saved", normal(16, 4)

@@ -19,6 +19,7 @@ from kreg.core.errors import BuildError, KregError, Unsupported
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
 from kreg.core.size import OpenSizes, at_sizes
+from kreg.registry import Op
 
 _SOURCE = "open sizes "  # starts a case's `source`; the rest is an Instance
 _USUAL_COST, _LARGE_COST = 1 << 17, 1 << 20
@@ -45,6 +46,10 @@ class _Opened:
     sizes: OpenSizes
     problem: Problem
     plan: Plan
+
+
+def _broadcasts(op: Op) -> bool:
+    return bool(op.table.expr) and not op.samples and len(op.inputs) == 2
 
 
 def _argument(pick: str) -> str:
@@ -99,11 +104,11 @@ class OpenCases:
             return 0, 0
         if level == "full" or not is_built_in(kernel):
             return (2, 6) if "quick" in level or "small" in level else (12 if level == "full" else 6, 10)
-        if level != "default" or kernel.name not in registry.declared_kernels[kernel.op]:
-            # The first op that has a template stands for the rest; for an `expr`, one of each number of inputs.
-            alike = (k for name in registry.ops for k in registry.kernels(name, kernel.name) if k.path == kernel.path)
-            first = next((k for k in alike if len(registry.op(k.op).inputs) == len(op.inputs)), kernel)
-            if first is not kernel:
+        if level != "default" or op.table.view or kernel.name not in registry.declared_kernels[kernel.op]:
+            # The first op that has a template stands for the rest.
+            others = (other for other in registry.ops.values() if _broadcasts(other) == _broadcasts(op))
+            alike = (k for other in others for k in registry.kernels(other.name, kernel.name) if k.path == kernel.path)
+            if next(alike, kernel) is not kernel:
                 return 0, 0
         return 1 + (op.table.error.products and level == "default"), 4
 

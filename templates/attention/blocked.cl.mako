@@ -50,7 +50,14 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
     ${vec} asked[${D * NV}], sums[${round_up(E, MR) * NV}], powers[${TILES * MR * NV}], top[${NV}], total[${NV}], kept[${NV}];
     float block[${TILES * MR}][${pitch}] __attribute__((aligned(64)));
     for (int i = 0; i < ${TILES * MR * pitch // width}; i++) ((${vec} *)block)[i] = 0;
-    for (int i = 0; i < ${rows}; i++) {
+% if is_open(T):
+    // The tile may be far taller than a call's queries. Its idle lanes hold zeros, and skip the softmax.
+    const int live_rows = min(${T} - first_row, ${rows}), live_vectors = (live_rows + ${width - 1}) / ${width};
+    for (int i = 0; i < ${D * NV}; i++) asked[i] = 0;
+    for (int j = 0; j < ${NV}; j++) kept[j] = 0;
+% endif
+<% live_rows, live_vectors = ("live_rows", "live_vectors") if is_open(T) else (rows, NV) %>\
+    for (int i = 0; i < ${live_rows}; i++) {
         const int from = q_first + min(first_row + i, ${T - 1}) * ${queries.pitch};
         for (int d = 0; d < ${D}; d++) ((float *)asked)[d * ${rows} + i] = ${q.load(f"from + d * {queries.step}")};
     }
@@ -61,7 +68,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
         const int count = min(end - first_key, ${TILES * MR});
         ${copy_block(k, keys, plan.module("lib/vectors.py"))}
         for (int key = 0; key < count; key += ${MR}) multiply(powers + key * ${NV}, 0, block[key], ${pitch}, 1, asked, ${D});
-        for (int j = 0; j < ${NV}; j++) {
+        for (int j = 0; j < ${live_vectors}; j++) {
             const int row = first_row + j * ${width};
             ${vec} higher = top[j], added = 0;
             for (int key = 0; key < count; key++) {
@@ -87,7 +94,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
         for (int e = 0; e < ${E}; e += ${MR}) multiply(sums + e * ${NV}, kept, block[0] + e, 1, ${pitch}, powers, count);
     }
     for (int e = 0; e < ${E}; e++) {
-        for (int j = 0; j < ${NV}; j++) sums[e * ${NV} + j] = ${scores.normalised(f"sums[e * {NV} + j]", "total[j]", vec)};
+        for (int j = 0; j < ${live_vectors}; j++) sums[e * ${NV} + j] = ${scores.normalised(f"sums[e * {NV} + j]", "total[j]", vec)};
     }
     for (int i = 0; i < ${rows} && first_row + i < ${T}; i++) {
         for (int e = 0; e < ${E}; e++) ${y.store(f"y_first + (first_row + i) * {results.pitch} + e", f"((float *)sums)[e * {rows} + i]")};

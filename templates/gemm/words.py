@@ -6,6 +6,7 @@ from typing import Any
 
 from kreg.codegen.ctext import vector
 from kreg.core.expr import round_up
+from kreg.core.size import is_open, same
 
 from .view import Gemm
 
@@ -23,7 +24,7 @@ class Words:
     def in_place(self) -> bool:
         """Whether A's own memory is whole words already."""
         gemm = self.source
-        return gemm.channel_stride == 1 and gemm.run % self.per_word == 0
+        return same(gemm.channel_stride, 1) and gemm.run % self.per_word == 0
 
     @property
     def channels(self) -> int:
@@ -40,7 +41,10 @@ class Words:
         """The product in words. B is packed row by row, with whole vectors of columns."""
         rows, size = self.source if self.in_place else self.source.restaged(self.channels), self.per_word
         n, channels = round_up(rows.n, 4), self.channels // size
-        strides = rows.batch_strides[0] // size, rows.taps * channels * n if self.b_copies > 1 else 0
+        strides = (
+            rows.batch_strides[0] // size,
+            rows.taps * channels * n if is_open(self.b_copies) or self.b_copies > 1 else 0,
+        )
         pixel_stride = rows.pixel_stride // size
         return replace(rows, channels=channels, n=n, pixel_stride=pixel_stride, b_strides=(n, 1), batch_strides=strides)
 

@@ -22,6 +22,7 @@ from kreg.core.size import OpenSizes, at_sizes, evaluator
 from kreg.graph.graph import ImportedModel
 from kreg.graph.ranges import OutOfRange, RangeCheck
 from kreg.graph.tracing import bound
+from kreg.runtime.remote.link import LinkLost
 from kreg.runtime.resizing import ResizablePipeline
 from kreg.runtime.session import Session
 from kreg.tune.selection import Selector
@@ -103,7 +104,7 @@ class OpenSizeRunner:
             except TensorTooLarge:
                 pass
             except Exception as error:  # code that was written for plain numbers may fail in any way
-                cause = _described(error)
+                cause = _cause_of(error)
             else:
                 self._varied, self._attempts = varied, self._attempts + 1
                 self._compile_seconds = time.perf_counter() - began
@@ -127,7 +128,7 @@ class OpenSizeRunner:
                 try:
                     first_outputs = self._compile_and_run(signature, inputs, past)
                 except Exception as error:
-                    cause = _described(error)
+                    cause = _cause_of(error)
                 else:
                     return first_outputs()
             had_open_sizes = bool(self._matchers)
@@ -241,5 +242,8 @@ def _checked(
     return outputs
 
 
-def _described(error: Exception) -> str:
+def _cause_of(error: Exception) -> str:
+    """Raises an error that says nothing about the model."""
+    if isinstance(error, LinkLost | MemoryError):
+        raise error
     return str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"

@@ -12,7 +12,7 @@ from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES, numpy_dtype
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.problem import Problem, Quant, Shape, Tensor
-from kreg.core.size import is_open
+from kreg.core.size import example, is_open, same
 from kreg.frameworks.roles import plays, roles
 from kreg.graph import sized
 from kreg.graph.arguments import split_arguments, typed_inputs
@@ -205,13 +205,13 @@ class Builder:
         """An elementwise op works in the stored order of its largest input."""
         if not op.table.expr or op.table.params or "data_format" in op.attrs:
             return self._layer(op, inputs, **rest)
-        lead = max(inputs.values(), key=lambda x: (x.rank, not x.const, x.size, x != x.stored))
+        lead = max(inputs.values(), key=lambda x: (x.rank, not x.const, example(x.size), x != x.stored))
         if lead == lead.stored:
             return self._layer(op, inputs, **rest)
         order = np.argsort(lead.perm).tolist()
 
         def aligned(x: Value) -> Value:
-            if x.size == 1 and x.rank < lead.rank:
+            if same(x.size, 1) and x.rank < lead.rank:
                 return x
             x = x.reshape((1,) * (lead.rank - x.rank) + x.shape).transpose(order)
             is_row = x.const and not lead.const and x.size == x.shape[-1]

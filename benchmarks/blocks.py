@@ -53,7 +53,7 @@ def layer_problem(
     registry: Registry, rows: int, k: int, n: int, extras: tuple[str, ...], format: str, precision: str
 ) -> Problem:
     block, dtype = load_module(TEMPLATES / "blocks/formats.py").format_named(format), PRECISIONS[precision]
-    w = Tensor((n, k // block.length * block.size), "uint8", const=True)
+    w = Tensor((n, block.size_of(k)), "uint8", const=True)
     tensors = {"x": Tensor((rows, k), dtype), "w": w, "up": w, "gain": Tensor((k,), dtype, const=True)}
     inputs = {name: tensors[name] for name in ("x", "w", *extras)}
     op = "NormedBlockMatMul" if extras else "BlockMatMul"

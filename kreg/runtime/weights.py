@@ -79,9 +79,10 @@ def packing_key(plan: Plan, constants: Mapping[str, Hashable]) -> Hashable | Non
 def _needed_source(source: str, entry: str) -> str:
     """Without the functions and macros that the entry never names. Whatever is in doubt stays."""
     text = re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)
-    macros = [(match[1], match[0]) for match in _DEFINE.finditer(text)]
-    if "##" in text or any(body.count("{") != body.count("}") for _, body in macros):
+    if "##" in text or any(macro[0].count("{") != macro[0].count("}") for macro in _DEFINE.finditer(text)):
         return source
+    text = _up_to(entry, text)
+    macros = [(match[1], match[0]) for match in _DEFINE.finditer(text)]
     rest, pieces, depth, start, opened = _DEFINE.sub("", text), list(macros), 0, 0, 0
     macro_names = {name for name, _ in macros}
     for brace in re.finditer(r"[{}]", rest):
@@ -102,6 +103,18 @@ def _needed_source(source: str, entry: str) -> str:
         count = len(wanted)
         wanted.update(word for name, piece in pieces if name in wanted for word in _WORD.findall(piece))
     return source if depth else " ".join(word for name, piece in pieces if name in wanted for word in piece.split())
+
+
+def _up_to(entry: str, text: str) -> str:
+    """What follows the entry cannot affect it, unless something before it is declared and defined later."""
+    depth, outside, start = 0, "", 0
+    for brace in re.finditer(r"[{}]", text):
+        outside += "" if depth else text[start : brace.start()]
+        depth, start = depth + (1 if brace[0] == "{" else -1), brace.end()
+        if not depth and (named := _FUNCTION.search(outside[-1000:])) and named[1] == entry:
+            is_whole = not re.search(r"\)\s*;|\bextern\b", outside) and entry not in _WORD.findall(text, start)
+            return text[:start] if is_whole else text
+    return text
 
 
 def _lines(text: str, start: int, end: int) -> list[re.Match[str]]:

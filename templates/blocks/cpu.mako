@@ -4,7 +4,7 @@
 <%namespace name="ends" file="/blocks/rows.mako"/>
 <%namespace name="panels" file="/blocks/packed.mako"/>
 
-## The caller gives C for three steps. `declare` makes the private arrays. `stage` takes `low` and `high`, the halves
+## The caller gives the C. `define` is its functions, and `declare` its private arrays. `stage` takes `low` and `high`, the halves
 ## of chunk `chunk` of row `row`. `multiply` adds that chunk of `record` to sums[row][vector], for `count` rows.
 ## The rows are padded with zeros to a multiple of `tile`.
 <%def name="product(rows, tile, width, parts, ahead)">\
@@ -14,6 +14,7 @@ parts = max(min(parts, packing.panels), 1)
 %>\
 ${panels.define(packed, 32, width)}
 ${cpu.define_fetch()}
+${caller.define()}
 ${ends.define_norm(16) if gain else ""}
 % for name, ctype, form in (("total_of", "float", "{} + {}"), ("largest_of", "int", "max({}, {})")):
 

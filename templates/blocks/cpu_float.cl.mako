@@ -7,9 +7,10 @@ width = next(size for size in (16, 8, 4) if size <= max(device.vector_width, 4))
 floats, vectors = vector("float", width), 32 // width
 rows, tile = (1, 1) if is_one_row else (ROWS, 8 if width == 16 else 4)
 %>
-static inline ${floats} code_in(uint${width} quad, int b) { return convert_${floats}(as_int${width}(quad >> 8 * b & 255u)); }
-
 <%frame:product rows="${rows}" tile="${tile}" width="${width}" parts="${PARTS * device.compute_units}" ahead="${AHEAD}">
+<%def name="define()">\
+static inline ${floats} code_in(uint${width} quad, int b) { return convert_${floats}(as_int${width}(quad >> 8 * b & 255u)); }
+</%def>
 <%def name="declare()">\
     float staged[${packing.chunks}][${rows}][32] __attribute__((aligned(64)));
 % if is_one_row:

@@ -17,12 +17,13 @@ def dot(j, h):
     partials = [(plane, " + ".join(f"partial_dot(codes[{j}][{q}][{plane}], bytes[{q}])" for q in own)) for plane in range(planes) for own in runs]
     return " + ".join(f"whole_dot({partial}, {16 ** plane})" for plane, partial in partials)
 %>
+<%frame:product rows="${rows}" tile="${1}" width="${width}" parts="${PARTS * device.compute_units}" ahead="${AHEAD}">
+<%def name="define()">\
 ${dots.define(width)}
 
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
 static inline int16 nearest(float16 value) { return as_int16(value + 0x1.8p23f) - as_int(0x1.8p23f); }
-
-<%frame:product rows="${rows}" tile="${1}" width="${width}" parts="${PARTS * device.compute_units}" ahead="${AHEAD}">
+</%def>
 <%def name="declare()">\
     int staged[${packing.chunks}][${rows}][8] __attribute__((aligned(64)));
     // The step, then the sum of the rounded values under each scale${"" if block.has_offset else ", times minus the zero"}.

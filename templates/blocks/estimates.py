@@ -20,11 +20,11 @@ def _off(value: int, best: int) -> float:
 
 
 def _depth(packing: Packing) -> int:
-    """The chunks that can wait in 24 registers."""
+    """The chunks that can wait in the registers that are left of 64."""
     block = packing.block
     codes = {4: 4, 5: 8, 6: 12, 8: 8}[block.bits]
     factor = block.scale_size * (1 + (block.length == 16)) + packing.halves * bool(block.group)
-    return max(24 // (codes + factor * len(packing.factors)), 1)
+    return max((24 - 8 * block.has_offset) // (codes + factor * len(packing.factors)), 1)
 
 
 def teams(packing: Packing, M: int, device: Device, SPLIT: int, ROWS: int, DEPTH: int) -> float:

@@ -27,6 +27,7 @@ class BlockFormat:
     offset_at: int | None = None
     group: int = 0  # the weights that share a multiplier, if there are multipliers
     scale_type: str = "float16"  # of the offset too
+    stores_zero: bool = False  # a zero point stands in the offset's place, which is then -scale times that
 
     @property
     def has_offset(self) -> bool:
@@ -40,6 +41,12 @@ class BlockFormat:
     def span(self) -> int:
         """A row's length is a multiple of this."""
         return max(self.length, CHUNK)
+
+    def weights_in(self, size: int) -> int:
+        return size // self.size * self.length
+
+    def size_of(self, weights: int) -> int:
+        return weights // self.length * self.size
 
 
 GGUF_FORMATS = (
@@ -56,10 +63,12 @@ ONNX_LENGTHS = (16, 32, 64, 128, 256)
 
 
 def onnx_format(bits: int, length: int, has_offset: bool) -> BlockFormat:
-    """A float32 scale, any float32 offset, and the codes in ONNX's order."""
+    """A float32 scale, any float32 zero point, and the codes in ONNX's order."""
     name, size = f"{'U' * has_offset}INT{bits}_{length}", 4 + 4 * has_offset + length * bits // 8
     zero, offset_at = (0, 4) if has_offset else (2 ** (bits - 1), None)
-    return BlockFormat(name, length, size, bits, zero, offset_at=offset_at, scale_type="float32")
+    return BlockFormat(
+        name, length, size, bits, zero, offset_at=offset_at, scale_type="float32", stores_zero=has_offset
+    )
 
 
 _ONNX_FORMATS = [onnx_format(bits, n, offset) for bits in (4, 8) for n in ONNX_LENGTHS for offset in (False, True)]
@@ -73,7 +82,7 @@ def format_named(name: str) -> BlockFormat:
     return FORMATS[name]
 
 
-def _fields(data: Array, bits: int, run: int) -> Array:
+def bit_fields(data: Array, bits: int, run: int) -> Array:
     """Takes bytes `run` at a time, and gives their lowest `bits` bits, then their next, and so on."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8).reshape(-1, 1)
     runs = data.reshape(len(data), data.shape[1] // run, 1, run)
@@ -83,18 +92,18 @@ def _fields(data: Array, bits: int, run: int) -> Array:
 def _codes(blocks: Array, block: BlockFormat) -> Array:
     match block.name:
         case "Q4_0" | "Q4_1":
-            return _fields(blocks[:, -16:], 4, 16)
+            return bit_fields(blocks[:, -16:], 4, 16)
         case "Q5_0" | "Q5_1":
-            return _fields(blocks[:, -16:], 4, 16) | _fields(blocks[:, -20:-16], 1, 1) << 4
+            return bit_fields(blocks[:, -16:], 4, 16) | bit_fields(blocks[:, -20:-16], 1, 1) << 4
         case "Q8_0":
             return blocks[:, 2:] ^ 128
         case "Q4_K":
-            return _fields(blocks[:, 16:], 4, 32)
+            return bit_fields(blocks[:, 16:], 4, 32)
         case "Q5_K":
-            return _fields(blocks[:, 48:], 4, 32) | _fields(blocks[:, 16:48], 1, 32) << 4
+            return bit_fields(blocks[:, 48:], 4, 32) | bit_fields(blocks[:, 16:48], 1, 32) << 4
         case "Q6_K":
-            return _fields(blocks[:, :128], 4, 64) | _fields(blocks[:, 128:192], 2, 32) << 4
-    return _fields(blocks[:, -block.length * block.bits // 8 :], block.bits, 1)
+            return bit_fields(blocks[:, :128], 4, 64) | bit_fields(blocks[:, 128:192], 2, 32) << 4
+    return bit_fields(blocks[:, -block.length * block.bits // 8 :], block.bits, 1)
 
 
 def _floats_at(blocks: Array, block: BlockFormat, start: int) -> Array:
@@ -105,19 +114,21 @@ def _scales_and_offsets(blocks: Array, block: BlockFormat) -> tuple[Array, Array
     """Each group's, with its multipliers applied."""
     scales = _floats_at(blocks, block, block.scale_at)
     offsets = np.zeros_like(scales) if block.offset_at is None else _floats_at(blocks, block, block.offset_at)
+    if block.stores_zero:
+        return scales, -scales * offsets
     if block.name == "Q6_K":
         return scales * blocks[:, 192:208].view(np.int8), offsets
     if block.group:
         # Eight bytes hold the 6-bit multipliers of the first four groups, and the top bits of the others'.
         first = blocks[:, 4:12]
-        last = _fields(blocks[:, 12:16], 4, 4) | first >> 6 << 4
+        last = bit_fields(blocks[:, 12:16], 4, 4) | first >> 6 << 4
         scales = scales * np.hstack([first[:, :4] & 63, last[:, :4]])
         offsets = -offsets * np.hstack([first[:, 4:] & 63, last[:, 4:]])
     return scales, offsets
 
 
 def _row_shape(w: Array, block: BlockFormat) -> tuple[int, ...]:
-    return (*w.shape[:-1], w.shape[-1] // block.size * block.length)
+    return (*w.shape[:-1], block.weights_in(w.shape[-1]))
 
 
 def dequantized(w: Array, block: BlockFormat) -> Array:
@@ -141,7 +152,7 @@ def reach(w: Array, block: BlockFormat) -> Array:
 def with_finite_scales(w: Array, block: BlockFormat) -> Array:
     """Makes any bytes into valid blocks whose weights are about 1 at most. One float16 scale in 16 is subnormal."""
     blocks = w.reshape(-1, block.size).copy()
-    for start, bits in ((block.scale_at, block.bits), (block.offset_at, 1)):
+    for start, bits in ((block.scale_at, block.bits), (block.offset_at, 1 - block.bits * block.stores_zero)):
         if start is not None:
             low, high = blocks[:, start].astype(np.uint16), blocks[:, start + 1].astype(np.uint16)
             exponent = np.where(high >> 3 & 15 == 15, 0, 15 - bits - 5 * bool(block.group) - (high >> 2 & 1))

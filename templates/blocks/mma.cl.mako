@@ -22,8 +22,9 @@ rows, group = 1 if is_local else 8 * tiles, team * PANELS
 bias = int(np.float16(1024 + block.zero).view(np.uint16)) * 0x10001
 # Each tile of 8 rows, chunk by chunk, in the lanes' order.
 arranged = None if is_local else plan.scratch("arranged", round_up(M, rows) * K // 2, "uint32")
+if is_one_row:
+    plan.rewrite(".reqntid", f".minnctapersm {1024 // group}\n.reqntid")  # limits registers, so that 32 warps fit
 %>
-${plan.option("-cl-nv-maxrregcount=64") if is_one_row else ""}
 ${frame.define(packed)}
 ${teams.preamble()}
 ${ptx.define_mma("f16")}

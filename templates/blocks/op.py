@@ -20,11 +20,11 @@ _SAMPLED_FORMATS = [*(block.name for block in GGUF_FORMATS), "INT4_32", "UINT4_1
 
 def _weights(w: Tensor, format: str) -> dict[str, Any]:
     block = format_named(format)
-    span_size = block.span // block.length * block.size
+    span_size = block.size_of(block.span)
     if w.dtype != "uint8" or w.rank != 2 or not w.shape[1] or w.shape[1] % span_size:
         needed = f"a uint8 matrix whose rows are whole runs of {span_size} bytes, each {block.span} weights"
         raise KregError(f"weights in {format} must be {needed}, not {w} {w.dtype}")
-    return {"block": block, "N": w.shape[0], "K": w.shape[1] // block.size * block.length}
+    return {"block": block, "N": w.shape[0], "K": block.weights_in(w.shape[1])}
 
 
 def product_shape(
@@ -50,7 +50,7 @@ def valid_blocks(w: Array, block: BlockFormat, up: Array | None = None) -> dict[
 
 
 def _stored(rows: int, length: int, block: BlockFormat, const: bool = True) -> Tensor:
-    return Tensor((rows, length // block.length * block.size), "uint8", const)
+    return Tensor((rows, block.size_of(length)), "uint8", const)
 
 
 def _pick_weights(pick: Picker, rows: int) -> tuple[Tensor, int, str]:

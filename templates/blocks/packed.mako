@@ -6,6 +6,7 @@
 <%def name="buffer()"><% return plan.packed("packed", packing.size // block.scale_size, block.scale_type) %></%def>
 
 ## Declares the launch that packs, and defines functions that read `width` adjacent columns.
+## It must come first in a template, or the packings will not be seen to be the same.
 ## A word t of `run` adjacent columns is followed by their word t + 1.
 <%def name="define(packed, run, width)">\
 ${stored.define(block)}
@@ -47,7 +48,9 @@ ${kernel("pack", *sources, packed, items=[packing.panels * packing.chunks * 32],
         if (i == 0) {
             const uint place = k / ${block.length} % ${blocks} * 32 + column;
             ((__global ${field} *)record)[place] = *(__global const ${field} *)(block + ${block.scale_at});
-% if block.has_offset:
+% if block.stores_zero:
+            ((__global float *)(record + ${packing.offsets_at}))[place] = -((__global const float *)block)[0] * ((__global const float *)block)[1];
+% elif block.has_offset:
             ((__global ${field} *)(record + ${packing.offsets_at}))[place] = *(__global const ${field} *)(block + ${block.offset_at});
 % endif
         }

@@ -53,8 +53,8 @@ static inline float4 stored_weights(__global const uchar *row, uint k) {
     __global const uchar *block = row + k / ${block.length} * ${block.size};
     const uint i = k % ${block.length};
     const float scale = ${_float_at(block, block.scale_at)} * stored_multiplier(block, i);
-    const float4 scaled = scale * (convert_float4(stored_codes(block, i)) - ${block.zero}.0f);
-% if block.has_offset:
+    const float4 scaled = scale * (convert_float4(stored_codes(block, i)) - ${_float_at(block, block.offset_at) if block.stores_zero else f"{block.zero}.0f"});
+% if block.has_offset and not block.stores_zero:
     return scaled + ${_float_at(block, block.offset_at)} * stored_offset_multiplier(block, i);
 % else:
     return scaled;

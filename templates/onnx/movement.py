@@ -13,6 +13,7 @@ from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
 from .axes import Span, axes_of, axis_of, from_start, ints, padded, sliced, taken
+from .packed import blocks_behind
 
 Attribute = Sequence[int] | None
 
@@ -140,6 +141,8 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     extent = x.shape[axis]
     if indices.const and ((indices.array < -extent) | (indices.array >= extent)).any():
         raise KregError(f"an index is outside an axis of {extent}")
+    if axis == 0 and (blocks := blocks_behind(x)):
+        return g.BlockLookup(blocks[0], indices, format=blocks[1], out_type=x.dtype)
     return g.GatherV2(x, from_start(g, indices, extent), axis)
 
 

@@ -9,6 +9,7 @@ from kreg.core.dtypes import FLOATS
 from kreg.core.errors import Unsupported
 from kreg.graph.builder import Builder, Value
 
+from .packed import blocks_behind
 from .stored import dequantized_pair
 
 
@@ -25,6 +26,8 @@ def matmul(g: Builder, a: Value, b: Value) -> Value:
     if a.rank == 1:
         y = matmul(g, a.reshape((1, a.size)), b)
         return y.reshape((*y.shape[:-2], y.shape[-1]))
+    if b.rank == 2 and (blocks := blocks_behind(b.transpose((1, 0)))):
+        return g.BlockMatMul(a, blocks[0], format=blocks[1])
     if b.rank == 2 and (stored := dequantized_pair(a, b, 1)):
         return stored.product(g, "IntegerMatMul", stored.x, stored.w)
     (left, flip_a), (right, flip_b) = _as_stored(a), _as_stored(b)

@@ -9,6 +9,7 @@ from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
 from .axes import along, axis_of, taken
+from .packed import dequantized_blocks
 from .stored import integer_product
 from .windows import Attribute, as_planar, channels_first, walks_of
 
@@ -36,8 +37,11 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
+    dtype = type_name(output_dtype) if output_dtype else scale.dtype
+    if block_size and (weights := dequantized_blocks(g, x, scale, zero, axis, block_size, dtype)):
+        return weights
     grid = (_spread(g, parameter, x, axis, block_size) for parameter in (scale, zero))
-    return g.DequantizeLinear(x, *grid).astype(type_name(output_dtype) if output_dtype else scale.dtype)
+    return g.DequantizeLinear(x, *grid).astype(dtype)
 
 
 def quantize(

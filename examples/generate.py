@@ -21,16 +21,15 @@ parser.add_argument("--temperature", type=float, default=0, help="0 always takes
 args = parser.parse_args()
 
 tokenizer = (Tokenizer.from_file if Path(args.tokenizer).is_file() else Tokenizer.from_pretrained)(args.tokenizer)
-tokens = tokenizer.encode(CHAT.format(args.question)).ids
+coder = tokenizer.compile()
+tokens = list(coder.encode(CHAT.format(args.question)).ids)
 model = kreg.load(args.model, context=len(tokens) + args.tokens)
-generator, answer, shown = np.random.default_rng(), [], 0
+generator, stream = np.random.default_rng(), coder.decode_stream()
 for _ in range(args.tokens):
     logits = model([tokens])["logits"][0]  # the model remembers the tokens of earlier calls
     tokens = [int(np.argmax(logits + args.temperature * generator.gumbel(size=logits.shape)))]
-    if tokens[0] == tokenizer.token_to_id(END):
+    text = stream.step(tokens[0]) or ""  # a token may end inside a character
+    if text == END:
         break
-    answer += tokens
-    text = tokenizer.decode(answer).rstrip("\N{REPLACEMENT CHARACTER}")  # a token may end inside a character
-    print(text[shown:], end="", flush=True)
-    shown = len(text)
+    print(text, end="", flush=True)
 print()

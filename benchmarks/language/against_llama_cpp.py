@@ -72,8 +72,9 @@ def main() -> None:
     parser.add_argument("--windows", type=int, default=8, help=f"of {WINDOW} tokens of Python's manual, for perplexity")
     args = parser.parse_args()
     path = small_model(args.folder, "Q4_0")
-    tokenizer = Tokenizer.from_file(hf_hub_download(SMALL, "tokenizer.json"))
-    tokens = tokenizer.encode(" ".join(" ".join(topics[key] for key in ("objects", "execmodel", "types")).split())).ids
+    tokenizer = Tokenizer.from_file(hf_hub_download(SMALL, "tokenizer.json")).compile()
+    words = [word for key in ("objects", "execmodel", "types") for word in topics[key].split()]
+    tokens = list(map(int, tokenizer.encode(" ".join(words)).ids))
 
     def models(every_position: bool) -> dict[str, Ours | Theirs]:
         ours = {f"kreg {precision}": Ours(path, every_position, precision=precision) for precision in args.precision}

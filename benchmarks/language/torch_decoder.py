@@ -50,7 +50,7 @@ class TorchDecoder:
             self._step()
         if device == "cuda":
             self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph):
+            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
                 self._step()
             self.replay = self.graph.replay
 

@@ -20,17 +20,14 @@ def _off(value: int, best: int) -> float:
 
 
 def _depth(packing: Packing) -> int:
-    """The chunks that can wait in the registers that are left of 64."""
-    block = packing.block
-    codes = {4: 4, 5: 8, 6: 12, 8: 8}[block.bits]
-    factor = block.scale_size * (1 + (block.length == 16)) + packing.halves * bool(block.group)
-    return max((24 - 8 * block.has_offset) // (codes + factor * len(packing.factors)), 1)
+    """The chunks that can wait in registers. Those with more than codes and one scale would spill."""
+    return 1 if packing.block.has_offset or packing.halves == 2 else 2
 
 
 def teams(packing: Packing, M: int, device: Device, SPLIT: int, ROWS: int, DEPTH: int) -> float:
     resident = device.compute_units * (32 if device.sm else 8)
     if M == 1:
-        return _waves(packing, 1, SPLIT, resident) * _off(DEPTH, min(_depth(packing), 2))
+        return _waves(packing, 1, SPLIT, resident) * _off(DEPTH, _depth(packing))
     return _waves(packing, cdiv(M, ROWS), SPLIT, resident / 2) * (ROWS + 4) * _off(ROWS, 8) ** 3 * _off(DEPTH, 1)
 
 

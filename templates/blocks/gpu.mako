@@ -74,7 +74,7 @@ static inline float4 chunk_${name}(Chunk own, uint h) {
         #pragma unroll
         for (uint i = 0; i < ${depth}; i++) {
             const uint chunk = first + i * ${splits};
-% if packing.chunks % (depth * splits) or context.get("GUARD"):
+% if packing.chunks % (depth * splits):
             if (chunk >= ${packing.chunks}) continue;
 % endif
             const Chunk own = waiting[i];

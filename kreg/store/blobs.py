@@ -17,6 +17,7 @@ _MAGIC = b"kreg-blob-1\n"
 KINDS = ("binaries", "sources", "oracle", "captures")
 DEFAULT_LIMIT_MB = 2048
 _BLOCK = 4096
+_WRITING_SECONDS = 3600  # a partial file that is newer may be one that another process is writing
 _STEPS = 32  # a long run trims each time that it has written the limit over this
 
 
@@ -80,15 +81,17 @@ def limit_bytes() -> int:
 
 def trim(limit: int, spared: Collection[str] = ()) -> list[OSError]:
     """Removes the least recently used files until all caches together fit `limit` bytes. Returns what went wrong."""
-    total, errors = sum(size for kind in spared for _, size, _ in entries(kind)), []
-    for _, size, path in sorted(
-        (entry for kind in KINDS if kind not in spared for entry in entries(kind)), reverse=True
-    ):
-        total += size
+    files = [(*entry, kind in spared) for kind in KINDS for entry in entries(kind)]
+    # A file that could never fit must not push all the others out.
+    total, errors = sum(size for _, size, _, is_spared in files if is_spared and size <= limit), []
+    for used, size, path, is_spared in sorted(files, reverse=True):
+        if is_spared or (limit >= 0 and path.suffix.endswith("part") and used > time.time() - _WRITING_SECONDS):
+            continue
+        total += size if size <= limit else 0
         try:
-            if total > limit and path.is_dir():
+            if max(total, size) > limit and path.is_dir():
                 shutil.rmtree(path)
-            elif total > limit:
+            elif max(total, size) > limit:
                 path.unlink(missing_ok=True)
         except OSError as error:
             errors.append(error)

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from kreg.cases.tables import read_table
 from kreg.store import blobs
 from kreg.store.database import Database
+from kreg.store.pack import PackWriter
 from kreg.store.records import Records
 
 RELU = ("Relu", "--kernel", "plain", "--set", "rows=4", "--set", "columns=16")
@@ -82,6 +84,18 @@ def test_the_caches_stay_near_their_limit_on_disk_while_they_fill(home, monkeypa
     for number in range(600):
         blobs.BlobCache(("binaries", "sources")[number % 2]).put(f"key{number}", bytes(2000))
     assert 0.9 < on_disk(home) / 2**20 < 1.1
+
+
+def test_trimming_spares_what_is_being_written_and_what_a_huge_file_would_push_out(home):
+    blobs.BlobCache("binaries").put("key", b"data")
+    os.utime(home / "binaries/key", (1, 1))
+    with PackWriter(home / "captures/huge.pack") as writer:
+        writer.add("x", np.zeros(2**21, np.uint8))
+        blobs.trim(2**20)
+    for spared, is_kept in ((["captures"], True), ([], False)):
+        blobs.trim(2**20, spared)
+        assert (home / "captures/huge.pack").exists() == is_kept
+        assert (home / "binaries/key").exists()
 
 
 def test_any_command_trims_what_it_leaves(home, kreg_cli):

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from kreg.core.device import Device
 from kreg.core.expr import cdiv
+from kreg.core.problem import Problem
 
 from ..gemm import estimates
-from ..gemm.tensor_cores import HopperSchedule, schedule
+from ..gemm.hopper import HopperSchedule, schedule
 from ..gemm.view import Gemm
 
 
@@ -17,16 +18,23 @@ def pointwise(gemm: Gemm, TILE: int) -> Gemm:
 
 
 def hopper_schedule(gemm: Gemm, device: Device, TILE: int, BN: int, GROUPS: int, STAGES: int) -> HopperSchedule:
-    return schedule(pointwise(gemm, TILE), "float32", False, device, 64 * GROUPS, BN, GROUPS, STAGES, 1, False)
+    return schedule(pointwise(gemm, TILE), "float32", False, device, 64 * GROUPS, BN, GROUPS, STAGES, 1, False, 1)
 
 
-def _transform_cycles(products: Gemm, device: Device) -> float:
-    return 7000 + products.batch * products.m * (products.n + products.k) * 4 / (12 * device.compute_units)
+def _transform_cycles(products: Gemm, device: Device, itemsize: int = 4) -> float:
+    return 7000 + products.batch * products.m * (products.n + products.k) * itemsize / (12 * device.compute_units)
 
 
 def estimate_tiled(gemm: Gemm, device: Device, TILE: int, BM: int, BN: int, BK: int, TM: int, TN: int) -> float:
     products = pointwise(gemm, TILE)
     return _transform_cycles(products, device) + estimates.tiled(products, device, BM, BN, BK, TM, TN)
+
+
+def estimate_half(gemm: Gemm, problem: Problem, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int) -> float:
+    products = pointwise(gemm, 2)
+    return _transform_cycles(products, device, 2) + estimates.tiled_half(
+        products, problem, device, BM, BN, BK, TM, TN, 1
+    )
 
 
 def estimate_wgmma(gemm: Gemm, device: Device, TILE: int, BN: int, GROUPS: int, STAGES: int) -> float:

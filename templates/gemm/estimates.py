@@ -4,13 +4,14 @@ from kreg.core.device import Device
 from kreg.core.expr import cdiv
 from kreg.core.problem import Problem
 
-from .tensor_cores import HopperSchedule, schedule
+from .hopper import HopperSchedule, schedule
 from .view import Gemm
 from .words import Words
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
 _CORE_CACHE = 700_000  # bytes of a CPU core's own cache that a task can count on
 _TASK_START = 800  # on a CPU: being scheduled, and the prefetchers finding their streams again
+_SLOW_STEPS = ("Gelu", "Sigmoid", "Tanh", "Exp", "Erf", "Softplus")  # of an epilogue
 _LATENCY = 900  # of a load from L2 or memory
 
 
@@ -25,27 +26,37 @@ def wgmma(
     STAGES: int,
     SPLIT: int,
     PERSIST: bool,
+    TEAMS: int,
 ) -> float:
-    plan = schedule(gemm, dtype, problem.tf32, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST)
-    return scheduled_cycles(plan, device)
+    plan = schedule(gemm, dtype, problem.tf32, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST, TEAMS)
+    return scheduled_cycles(plan, device, sum(4 if step.op in _SLOW_STEPS else 1 for step in problem.epilogue))
 
 
-def scheduled_cycles(plan: HopperSchedule, device: Device) -> float:
+def scheduled_cycles(plan: HopperSchedule, device: Device, epilogue: int = 0) -> float:
+    """`epilogue` is its work, in additions."""
     tile = plan.tile
     gemm, BM, BN, SPLIT = tile.gemm, tile.bm, tile.bn, tile.splits
-    each = cdiv(tile.tiles * gemm.batch * SPLIT, device.compute_units)
+    work, rows, warpgroups = tile.tiles * gemm.batch * SPLIT, min(BM, gemm.m), tile.threads // 128
+    each = cdiv(work, device.compute_units)
     if plan.groups < tile.tiles and gemm.batch > 1:  # a persistent group keeps to one batch
         each = cdiv(tile.tiles, plan.groups) * plan.resident
     together = min(plan.resident, each)
     multiplying = BM * BN / 32 * (3 if tile.split_tf32 else 1)
-    busy = max(multiplying, tile.stage_bytes / (1.4 * _L2_BYTES), BM / 64 * (64 + BN) + BM + BN)
+    # Idle multiprocessors leave the others more of the cache's bandwidth.
+    loading = (tile.b_bytes + rows * tile.row_bytes) / 45 * (work / (each * device.compute_units)) ** 0.43
+    busy = max(multiplying, loading, 0.83 * (BM / 64 * (64 + BN) + BM + BN))
     # What a group waits for, other groups on the same multiprocessor can fill.
-    gap = 0.25 * multiplying + 250 if tile.split_tf32 else 60 if plan.lag else 200
-    step = max(busy + gap / together**2, 1.4 * _LATENCY / (plan.ahead * together))
-    storing = BM * BN * tile.itemsize / 24
+    gap = (0.12 * multiplying + 120) / warpgroups if tile.split_tf32 else 60 / plan.depth
+    copying = max(25 * tile.rows_copied * (1 + 2 * gemm.padded), 700 / (max(plan.stages - 1, 1) * plan.depth))
+    summing = tile.steps * max(busy + gap / together**2, copying / together)
+    storing = BM * BN * (tile.itemsize / 11 + epilogue / 40 * 2 / warpgroups)
+    if plan.teams > 1:
+        tiles = (each - 1) * max(summing, 0.6 * storing) + summing + storing
+    else:
+        tiles = each * (summing + storing * (0.8 + 0.2 / together))
     starts = 1 if plan.groups < tile.tiles else cdiv(each, together) / together
-    merging = 2500 + (SPLIT + 2) * BM * BN * 4 / 64 if SPLIT > 1 else 0
-    return 3500 + each * (tile.steps * step + storing * (0.5 + 0.5 / together)) + starts * 1500 + merging
+    merging = 1300 + SPLIT * rows * BN * 4 / 23 if SPLIT > 1 else 0
+    return 3500 + tiles + starts * 1200 + merging
 
 
 def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int = 1) -> float:

@@ -8,23 +8,35 @@
 <%namespace name="output" file="lib/gemm_nvidia_output.mako"/>
 <%
 threads = 32 * (BM // WM) * (BN // WN)
-tile = plan.module("gemm/tensor_cores.py").TensorCoreTile(gemm, dtype, problem.tf32, BM, BN, ROW, threads, SPLIT)
+tile = plan.module("gemm/tensor_cores.py").TensorCoreTile(gemm, dtype, problem.tf32, BM, BN, ROW, threads, SPLIT, copiers=threads)
 buffers = tile.buffers(plan, plan.tensors[gemm.a], plan.tensors[gemm.b])
-operands = f"{buffers.staged}, {buffers.panels}"
-blocks, count = WM // 16, WN // 2
+blocks, count, chunks = WM // 16, WN // 2, tile.b_bytes // 16
 stages = min(STAGES, tile.steps)
 ahead = stages if stages == tile.steps else stages - 1
 into = "slab_sum" if tile.split_tf32 else "sum"
 %>
-${nvidia.prepare(tile, buffers, tile.tiles)}
+${nvidia.prepare(tile, buffers)}
 ${ptx.define_mma(tile.operand)}
 ${output.define_merge(tile, blocks, WN)}
 
-${nvidia.signature(tile, buffers, tile.tiles, y)} {
+// Starts copying a slab to `stage`, and commits the copies as one batch, even if no slab is left.
+static inline __attribute__((always_inline)) void load_slab(const Loader *loader, uint slab, uint stage) {
+    if (slab < ${tile.steps}) {
+        copy_rows(loader, slab, stage);
+        #pragma unroll
+        for (int first = 0; first < ${chunks}; first += ${threads}) {
+            const uint i = first + get_local_id(0);
+            if (first + ${threads} <= ${chunks} || i < ${chunks}) copy_chunk(stage + ${tile.a_bytes} + i * 16, loader->panel + slab * ${chunks} + i);
+        }
+    }
+    commit_copies();
+}
+
+${nvidia.signature(tile, buffers, tile.tiles, y, threads)} {
     ${ptx.declare_shared(stages * tile.stage_bytes)}
     const uint lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
     Loader loader;
-    aim(&loader, get_group_id(0), ${operands});
+    aim(&loader, get_group_id(0), ${buffers.staged}, ${buffers.panels});
     float sum[${blocks * count}];
     #pragma unroll
     for (int i = 0; i < ${blocks * count}; i++) sum[i] = 0;
@@ -32,12 +44,12 @@ ${nvidia.signature(tile, buffers, tile.tiles, y)} {
     // ldmatrix takes one row address from each lane.
     const uint a_row = first_row + lane % 16, b_row = first_column + lane / 16 * 8 + lane % 8;
     #pragma unroll
-    for (int step = 0; step < ${ahead}; step++) load_slab(&loader, shared + step * ${tile.stage_bytes}, ${operands});
+    for (int step = 0; step < ${ahead}; step++) load_slab(&loader, step, shared + step * ${tile.stage_bytes});
     uint reading = 0, writing = ${ahead % stages};
     #pragma unroll 1
     for (int step = 0; step < ${tile.steps}; step++) {
         ${ptx.await_copies(ahead - 1)}
-        load_slab(&loader, shared + writing * ${tile.stage_bytes}, ${operands});
+        load_slab(&loader, step + ${ahead}, shared + writing * ${tile.stage_bytes});
         const uint a_slab = shared + reading * ${tile.stage_bytes}, b_slab = a_slab + ${tile.a_bytes};
 % if tile.split_tf32:
         float slab_sum[${blocks * count}];
@@ -85,5 +97,8 @@ ${nvidia.signature(tile, buffers, tile.tiles, y)} {
         reading = reading == ${stages - 1} ? 0 : reading + 1;
         writing = writing == ${stages - 1} ? 0 : writing + 1;
     }
+% if tile.tray_bytes:
+    barrier(CLK_LOCAL_MEM_FENCE);  // the first stage becomes the trays
+% endif
     ${output.store_sums(tile, buffers, y, "sum", "(uint)get_group_id(0)", blocks, WN, "first_row", 16, "first_column", "shared")}
 }

@@ -1,16 +1,16 @@
-"""The data layout that the two NVIDIA tensor-core kernels share, and the wgmma kernel's schedule."""
+"""The data layout that the two NVIDIA tensor-core kernels share."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES
 from kreg.core.expr import cdiv, round_up
 
 from .view import Gemm
 
 CHUNK = 16  # bytes: the unit of copying, of swizzling, and of a row of ldmatrix
+_GATHERED_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,9 @@ class TensorCoreTile:
     bm: int
     bn: int
     row_bytes: int
-    threads: int
+    threads: int  # that multiply
     splits: int
+    copiers: int  # threads that copy A
 
     @property
     def itemsize(self) -> int:
@@ -67,17 +68,23 @@ class TensorCoreTile:
     def per_chunk(self) -> int:
         return CHUNK // self.itemsize
 
+    @property
+    def gathers(self) -> bool:
+        """Whether A is read element by element. For short rows, that costs less than a launch that aligns them."""
+        source = self.source
+        return source.dense and source.run % self.per_chunk != 0 and source.k * self.itemsize <= _GATHERED_BYTES
+
     @cached_property
     def gemm(self) -> Gemm:
-        """The product as the kernel sees it. An A that cannot be read in aligned chunks is copied first."""
-        if self.source.run % self.per_chunk == 0:
+        """The product as the kernel sees it. Any other A that cannot be read in aligned chunks is copied first."""
+        if self.gathers or self.source.run % self.per_chunk == 0:
             return self.source
         # Half a chunk is enough for the 3 channels of a first layer.
         return self.source.restaged(4 if self.source.channels <= 4 else round_up(self.source.channels, self.per_chunk))
 
     @property
     def copy_bytes(self) -> int:
-        return min(self.gemm.run * self.itemsize, CHUNK)
+        return CHUNK if self.gathers else min(self.gemm.run * self.itemsize, CHUNK)
 
     @property
     def bk(self) -> int:
@@ -127,6 +134,11 @@ class TensorCoreTile:
     def stage_bytes(self) -> int:
         return self.a_bytes + self.b_bytes
 
+    @property
+    def tray_bytes(self) -> int:
+        """Rows that cannot be written in aligned vectors pass through a tray for each warp."""
+        return 32 * self.threads if self.gemm.n % self.per_chunk and self.gemm.n > 16 else 0
+
     def swizzle(self, row: str) -> str:
         """What a row's chunk numbers are XORed with, so that 8 rows of one chunk fall in different banks."""
         return f"(({row}) / {128 // self.row_bytes} % {self.row_bytes // CHUNK})"
@@ -139,7 +151,7 @@ class TensorCoreTile:
     @property
     def rows_copied(self) -> int:
         """By each thread. Rows that no tile has are left unfilled; their sums are never stored."""
-        return cdiv(min(self.bm, self.gemm.m) * self.lanes, self.threads)
+        return cdiv(min(self.bm, self.gemm.m) * self.lanes, self.copiers)
 
     def first_copy(self, thread: str, piece: str) -> str:
         """Where in a stage a thread puts its piece of its first row of A."""
@@ -148,44 +160,6 @@ class TensorCoreTile:
 
     def later_copy(self, first: str, turn: str) -> str:
         """The same for its later rows. The swizzle repeats every 8 rows, so only a shorter step changes it."""
-        step = self.threads // self.lanes
+        step = self.copiers // self.lanes
         start = f"({first} ^ {self.swizzle(f'{turn} * {step}')} * {CHUNK})" if step % 8 else first
         return f"{start} + {turn} * {step * self.row_bytes}"
-
-
-@dataclass(frozen=True)
-class HopperSchedule:
-    tile: TensorCoreTile
-    resident: int  # work-groups that fit a multiprocessor
-    groups: int  # that are launched for each batch and split
-    stages: int
-    lag: int  # slabs whose products stay in flight while the next is waited for
-    ahead: int  # slabs that are being copied meanwhile
-
-
-def schedule(
-    gemm: Gemm,
-    dtype: str,
-    tf32: bool,
-    device: Device,
-    BM: int,
-    BN: int,
-    GROUPS: int,
-    STAGES: int,
-    SPLIT: int,
-    PERSIST: bool,
-) -> HopperSchedule:
-    tile = TensorCoreTile(gemm, dtype, tf32, BM, BN, 128, 128 * GROUPS, SPLIT)
-    registers = tile.planes * (BM * BN // tile.threads + 40) + 4 * BM // (16 * GROUPS)
-
-    def resident(stages: int) -> int:
-        return max(min(228 * 1024 // (stages * tile.stage_bytes + 2048), 65536 // (registers * tile.threads)), 1)
-
-    lag = 0 if tile.split_tf32 or STAGES < 4 else 1
-    at_once = max(resident(STAGES) * device.compute_units // gemm.batch, 1)
-    if PERSIST and SPLIT == 1 and at_once < tile.tiles:
-        return HopperSchedule(tile, resident(STAGES), at_once, STAGES, lag, STAGES - 1 - lag)
-    stages = min(STAGES, tile.steps)
-    return HopperSchedule(
-        tile, resident(stages), tile.tiles, stages, lag, stages if stages == tile.steps else stages - 1 - lag
-    )

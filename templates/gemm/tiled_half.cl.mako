@@ -13,21 +13,7 @@ a, b = plan.tensors[gemm.a], plan.tensors[gemm.b]
 rows = a if words.in_place else plan.scratch("rows", words.a_words, "uint32")
 columns = plan.packed("columns", words.b_words, "uint32")
 %>
-${real.pragma}
-typedef half8 sums;
-
-static inline sums add_terms(sums sum, uint a_word, uint4 b_words) {
-    union { uint4 words; half8 pairs; } a = { (uint4)(a_word) }, b = { b_words };
-    return sum + a.pairs * b.pairs;
-}
-
-static inline float4 widen(sums sum) {
-    return (float4)((float)sum.s0, (float)sum.s2, (float)sum.s4, (float)sum.s6)
-        + (float4)((float)sum.s1, (float)sum.s3, (float)sum.s5, (float)sum.s7);
-}
-
-#define finish(total, n) (total)
-
+${operands.define_half_sums(real)}
 ${operands.pack_columns(words, b, columns)}
 ${"" if words.in_place else operands.copy_rows(words, a, rows)}
 ${tiled.product("gemm", words.gemm, rows, columns, y, BM, BN, BK, TM, TN, SPLIT, words)}

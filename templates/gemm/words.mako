@@ -30,3 +30,21 @@ ${kernel("pack_columns", b, columns, items=[columns.size], local=[min(128, devic
     ${columns}[i] = as_uint(vload${words.per_word}(0, parts));
 }
 </%def>
+
+## What lib/gemm_tiled.mako needs to multiply words of two halves. `real` is an Arithmetic.
+<%def name="define_half_sums(real)">
+${real.pragma}
+typedef half8 sums;
+
+static inline sums add_terms(sums sum, uint a_word, uint4 b_words) {
+    union { uint4 words; half8 pairs; } a = { (uint4)(a_word) }, b = { b_words };
+    return sum + a.pairs * b.pairs;
+}
+
+static inline float4 widen(sums sum) {
+    return (float4)((float)sum.s0, (float)sum.s2, (float)sum.s4, (float)sum.s6)
+        + (float4)((float)sum.s1, (float)sum.s3, (float)sum.s5, (float)sum.s7);
+}
+
+#define finish(total, n) (total)
+</%def>

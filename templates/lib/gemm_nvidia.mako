@@ -3,7 +3,8 @@
 <%namespace name="ptx" file="gemm_ptx.mako"/>
 
 ## All that comes before the product's kernel: the launches that lay out A and B, and the functions that load them.
-<%def name="prepare(tile, buffers, groups)">
+## Those launches have a work-group size that no product has, since a product's is what a rewrite of its PTX looks for.
+<%def name="prepare(tile, buffers)">
 ${ptx.define_copies(tile.copy_bytes)}
 % if tile.operand == "tf32":
 // To nearest. Tensor cores would drop the low 13 bits instead.
@@ -18,18 +19,18 @@ static inline uint to_tf32(float value) {
 ${restage(tile, buffers.a, buffers.staged)}
 % endif
 ${pack(tile, buffers.b, buffers.panels, buffers.arrivals)}
-${define_loader(tile, buffers.staged.storage, groups)}
+${define_loader(tile, buffers.staged.storage)}
 </%def>
 
 ## The product's launch: `groups` work-groups for each batch and split.
-<%def name="signature(tile, buffers, groups, y)">\
-${kernel("gemm", buffers.staged, buffers.panels, y, *buffers.arrivals, *buffers.partial, items=[tile.threads * groups, tile.gemm.batch, tile.splits], local=[tile.threads, 1, 1])}\
+<%def name="signature(tile, buffers, groups, y, threads)">\
+${kernel("gemm", buffers.staged, buffers.panels, y, *buffers.arrivals, *buffers.partial, items=[threads * groups, tile.gemm.batch, tile.splits], local=[threads, 1, 1])}\
 </%def>
 
 ## Copies A to dense, zero-padded pixels.
 <%def name="restage(tile, a, staged)">
 <% source, gemm, width = tile.source, tile.gemm, tile.copy_bytes // tile.itemsize %>
-${kernel("restage", a, staged, items=[staged.size // width], local=[256])} {
+${kernel("restage", a, staged, items=[staged.size // width], local=[192])} {
     const uint i = get_global_id(0) * ${width};
     if (i >= ${staged.size}) return;
     const int channel = i % ${gemm.channels}, pixel = i / ${gemm.channels} % ${gemm.pixels};
@@ -50,7 +51,7 @@ chunks, items = tile.bk // width, packed.size // (width * tile.planes)
 # B that is not constant is packed on every call, so neighbours read neighbours, and write at least 32 bytes together.
 along = chunks if source.b_strides[0] == 1 else 2
 %>
-${kernel("pack_panels", b, packed, *arrivals, items=[max([items, *(one.size for one in arrivals)])], local=[256], once=True)} {
+${kernel("pack_panels", b, packed, *arrivals, items=[max([items, *(one.size for one in arrivals)])], local=[192], once=True)} {
     const uint i = get_global_id(0);
 % for one in arrivals:
     if (i < ${one.size}) ${one}[i] = 0;
@@ -82,72 +83,78 @@ ${kernel("pack_panels", b, packed, *arrivals, items=[max([items, *(one.size for 
 }
 </%def>
 
-## With fewer `groups` than tiles, a group's copies run on from one of its tiles into the next.
-<%def name="define_loader(tile, storage, groups)">
+<%def name="define_loader(tile, storage)">
 <%
-gemm, lanes, rows, chunks = tile.gemm, tile.lanes, tile.rows_copied, tile.b_bytes // 16
-ragged = tile.steps * tile.splits * tile.bk != gemm.k
+gemm, lanes, rows, apart = tile.gemm, tile.lanes, tile.rows_copied, tile.copiers // tile.lanes
+ragged, bits = tile.steps * tile.splits * tile.bk != gemm.k, "uint" if tile.itemsize == 4 else "ushort"
 %>
 #define OWN_BATCH ${"(int)get_group_id(1)" if gemm.batch > 1 else 0}
 #define OWN_SPLIT ${"(int)get_group_id(2)" if tile.splits > 1 else 0}
 
-// A thread copies the same piece of every ${tile.threads // lanes}th row of A, and every ${tile.threads}th chunk of B.
+// A thread copies the same piece of every ${apart}th row of A.
 typedef struct {
-    uint tile, slab;  // that are copied next
     __global const ${storage} *origin[${rows}];  // of each row: the pixel under its first tap
     int top[${rows}], left[${rows}];  // and where that is in its image
     int rows_left;  // of A, from its first
-    __global const uint4 *panel;
+    __global const uint4 *panel;  // the tile's slabs of B
 } Loader;
 
-// Points the loader at the first slab of a tile.
+static inline __global const uint4 *panel_of(uint tile, __global const void *panels) {
+    const uint panel = (OWN_BATCH * ${tile.tiles_across} + ${tile.column_of("tile")}) * ${tile.splits} + OWN_SPLIT;
+    return (__global const uint4 *)panels + panel * ${tile.steps * tile.b_bytes // 16};
+}
+
+// Points the loader at a tile.
 static inline __attribute__((always_inline)) void aim(Loader *loader, uint tile, __global const ${storage} *a, __global const void *panels) {
-    const uint t = get_local_id(0);
-    loader->tile = tile;
-    loader->slab = 0;
-    loader->rows_left = ${gemm.m} - (int)(${tile.row_of("tile")} * ${tile.bm} + t / ${lanes});
+    const int first = ${tile.row_of("tile")} * ${tile.bm} + (uint)get_local_id(0) % ${tile.copiers} / ${lanes};
+    loader->rows_left = ${gemm.m} - first;
     #pragma unroll
     for (int i = 0; i < ${rows}; i++) {
-        const int m = min((int)(${tile.row_of("tile")} * ${tile.bm} + t / ${lanes} + i * ${tile.threads // lanes}), ${gemm.m - 1});
-        loader->origin[i] = a + (${gemm.a_start("OWN_BATCH")}${gemm.origin("m")});
+        const int m = first + i * ${apart};
+        loader->origin[i] = a + (${gemm.a_start("OWN_BATCH")}${gemm.origin("first" if gemm.dense else f"min(m, {gemm.m - 1})")})${f" + i * {apart * gemm.pixel_stride}L" if gemm.dense else ""};
         loader->top[i] = ${gemm.top("m")};
         loader->left[i] = ${gemm.left("m")};
     }
-    const uint panel = (OWN_BATCH * ${tile.tiles_across} + ${tile.column_of("tile")}) * ${tile.splits} + OWN_SPLIT;
-    loader->panel = (__global const uint4 *)panels + panel * ${tile.steps * chunks} + t;
+    loader->panel = panel_of(tile, panels);
 }
 
-// Starts copying the next slab to `stage`, and commits the copies as one batch, even if none are left.
-static inline __attribute__((always_inline)) void load_slab(Loader *loader, uint stage, __global const ${storage} *a, __global const void *panels) {
-    if (${f"loader->tile < {tile.tiles}" if groups < tile.tiles else f"loader->slab < {tile.steps}"}) {
-        const uint t = get_local_id(0), piece = t % ${lanes} * ${tile.copy_bytes}, first_place = ${tile.first_copy("t", "piece")};
-        const uint first = (OWN_SPLIT * ${tile.steps} + loader->slab) * ${tile.bk}, k = first + piece / ${tile.itemsize};
-% if gemm.taps > 1:
-        const uint tap = ${"first" if gemm.channels % tile.bk == 0 else "k"} / ${gemm.channels};
-        const int r = tap / ${gemm.cols.taps}, s = tap % ${gemm.cols.taps};
-        const int offset = ${gemm.tap_offset("r", "s")} + (k - tap * ${gemm.channels});
-% else:
-        const int r = 0, s = 0, offset = k;
-% endif
+// ${"Copies" if tile.gathers else "Starts copying"} a slab of the tile's rows of A to `stage`.
+static inline __attribute__((always_inline)) void copy_rows(const Loader *loader, uint slab, uint stage) {
+    const uint t = (uint)get_local_id(0) % ${tile.copiers}, piece = t % ${lanes} * ${tile.copy_bytes}, first_place = ${tile.first_copy("t", "piece")};
+    const uint first = (OWN_SPLIT * ${tile.steps} + slab) * ${tile.bk}, k = first + piece / ${tile.itemsize};
+% if tile.gathers:
+    uint words[${rows}][4] = {0};
+    #pragma unroll
+    for (int i = 0; i < ${rows}; i++) {
+        __global const ${bits} *row = (__global const ${bits} *)loader->origin[i];
         #pragma unroll
-        for (int i = 0; i < ${rows}; i++) {
-% if gemm.m % tile.bm:
-            // Were rows past the end to repeat the last, every tile would queue for the same cache line.
-            if (i * ${tile.threads // lanes} >= loader->rows_left) continue;
-% endif
-            const bool valid = ${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("loader->top[i]", "loader->left[i]", "r", "s")};
-            copy_or_zero(stage + ${tile.later_copy("first_place", "i")}, loader->origin[i] + offset, valid);
+        for (int e = 0; e < ${tile.per_chunk}; e++) {
+            const uint element = i * ${apart} < loader->rows_left && k + e < ${gemm.k} ? row[(k + e) * ${gemm.channel_stride}] : 0;
+            words[i][e * ${tile.itemsize} / 4] |= element << e * ${tile.itemsize} % 4 * 8;
         }
-        #pragma unroll
-        for (int i = 0; i < ${chunks}; i += ${tile.threads}) {
-            if (i + ${tile.threads} <= ${chunks} || t + i < ${chunks})
-                copy_chunk(stage + ${tile.a_bytes} + (t + i) * 16, loader->panel + loader->slab * ${chunks} + i);
-        }
-        loader->slab++;
-% if groups < tile.tiles:
-        if (loader->slab == ${tile.steps}) aim(loader, loader->tile + ${groups}, a, panels);
-% endif
     }
-    commit_copies();
+    #pragma unroll
+    for (int i = 0; i < ${rows}; i++) {
+        asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" :: "r"(stage + ${tile.later_copy("first_place", "i")}),
+            "r"(words[i][0]), "r"(words[i][1]), "r"(words[i][2]), "r"(words[i][3]) : "memory");
+    }
+% else:
+% if gemm.taps > 1:
+    const uint tap = ${"first" if gemm.channels % tile.bk == 0 else "k"} / ${gemm.channels};
+    const int r = tap / ${gemm.cols.taps}, s = tap % ${gemm.cols.taps};
+    const int offset = ${gemm.tap_offset("r", "s")} + (k - tap * ${gemm.channels});
+% else:
+    const int r = 0, s = 0, offset = k;
+% endif
+    #pragma unroll
+    for (int i = 0; i < ${rows}; i++) {
+% if gemm.m % tile.bm:
+        // Were rows past the end to repeat the last, every tile would queue for the same cache line.
+        if (i * ${apart} >= loader->rows_left) continue;
+% endif
+        const bool valid = ${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("loader->top[i]", "loader->left[i]", "r", "s")};
+        copy_or_zero(stage + ${tile.later_copy("first_place", "i")}, loader->origin[i] + offset, valid);
+    }
+% endif
 }
 </%def>

@@ -7,7 +7,10 @@
 
 ## Defines `merge_splits`, if work-groups share k.
 <%def name="define_merge(tile, blocks, columns)">
-<% quads = blocks * columns // 8 %>
+<%
+quads = blocks * columns // 8
+together = next(count for count in (4, 2, 1) if count == 1 or count * tile.splits <= 16)
+%>
 % if tile.splits > 1:
 // Every split saves its sums. The last to arrive adds them in a fixed order, so that results repeat, and gets true.
 // With few rows, most threads hold nothing worth moving.
@@ -18,23 +21,32 @@ static inline __attribute__((always_inline)) bool merge_splits(float *sum, uint 
     for (int i = 0; i < ${quads}; i++) {
         if (holds_rows) saved[(OWN_SPLIT * ${quads} + i) * ${tile.threads}] = (float4)(sum[4 * i], sum[4 * i + 1], sum[4 * i + 2], sum[4 * i + 3]);
     }
-    barrier(CLK_GLOBAL_MEM_FENCE);
+    // Barrier 1 leaves out the threads that only copy.
+    asm volatile("bar.sync 1, ${tile.threads};" ::: "memory");
     uint earlier = 0, last;
     // The counter wraps to zero, ready for the next call.
     if (t == 0) asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], ${tile.splits - 1};" : "=r"(earlier) : "l"(arrivals + slot) : "memory");
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %1, ${tile.splits - 1}; bar.red.popc.u32 %0, 0, p; }" : "=r"(last) : "r"(earlier) : "memory");
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %1, ${tile.splits - 1}; bar.red.popc.u32 %0, 1, ${tile.threads}, p; }" : "=r"(last) : "r"(earlier) : "memory");
     if (!last) return false;
+    if (!holds_rows) return true;
+    // Loads go in batches, so that many are on their way at once. A split's own sums are still in its registers.
     #pragma unroll
-    for (int i = 0; i < ${quads * 4}; i++) sum[i] = 0;
-    #pragma unroll ${max(1, min(tile.splits, 32 // quads))}
-    for (int other = 0; other < ${tile.splits}; other++) if (holds_rows) {
+    for (int first = 0; first < ${quads}; first += ${together}) {
+        float parts[${together * tile.splits}][4];
         #pragma unroll
-        for (int i = 0; i < ${quads}; i++) {
-            float part[4];
-            asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-                : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3]) : "l"(saved + (other * ${quads} + i) * ${tile.threads}));
+        for (int j = 0; j < ${together * tile.splits}; j++) {
+            const int i = first + j / ${tile.splits}, split = j % ${tile.splits};
             #pragma unroll
-            for (int e = 0; e < 4; e++) sum[4 * i + e] += part[e];
+            for (int e = 0; e < 4; e++) parts[j][e] = sum[4 * i + e];
+            asm volatile("{ .reg .pred other; setp.ne.s32 other, %5, 0; @other ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+                : "+f"(parts[j][0]), "+f"(parts[j][1]), "+f"(parts[j][2]), "+f"(parts[j][3])
+                : "l"(saved + (split * ${quads} + i) * ${tile.threads}), "r"(split - OWN_SPLIT));
+        }
+        #pragma unroll
+        for (int j = 0; j < ${together * tile.splits}; j++) {
+            float *total = sum + 4 * (first + j / ${tile.splits});
+            #pragma unroll
+            for (int e = 0; e < 4; e++) total[e] = j % ${tile.splits} ? total[e] + parts[j][e] : parts[j][e];
         }
     }
     return true;
@@ -43,12 +55,9 @@ static inline __attribute__((always_inline)) bool merge_splits(float *sum, uint 
 </%def>
 
 ## A block that writes the array `sum` to the tile `own`. The warp's blocks are `row_step` apart, from
-## (first_row, first_column) of the tile. No copy may be on its way to `free_stage`, an address in shared memory.
-<%def name="store_sums(tile, buffers, y, sum, own, blocks, columns, first_row, row_step, first_column, free_stage)">
-<%
-gemm, width = tile.gemm, tile.per_chunk
-regroups = gemm.n % width and gemm.n > 16
-%>
+## (first_row, first_column) of the tile. `trays` is the address of `tile.tray_bytes` of free shared memory.
+<%def name="store_sums(tile, buffers, y, sum, own, blocks, columns, first_row, row_step, first_column, trays)">
+<% gemm, width, regroups = tile.gemm, tile.per_chunk, tile.tray_bytes > 0 %>
 {
     const int own_lane = get_local_id(0) % 32;
     const int m0 = ${tile.row_of(own)} * ${tile.bm} + ${first_row}, n0 = ${tile.column_of(own)} * ${tile.bn} + ${first_column};
@@ -56,8 +65,7 @@ regroups = gemm.n % width and gemm.n > 16
     if (!merge_splits(${sum}, ${own}, ${f"m0 + own_lane / 4 < {gemm.m}" if gemm.m < tile.bm else "true"}, ${buffers.arrivals[0]}, ${buffers.partial[0]})) return;
 % endif
 % if regroups:
-    barrier(CLK_LOCAL_MEM_FENCE);
-    const uint tray = ${free_stage} + get_local_id(0) / 32 * 1024;
+    const uint tray = ${trays} + get_local_id(0) / 32 * 1024;
 % endif
     #pragma unroll
     for (int i = 0; i < ${2 * blocks}; i++) {

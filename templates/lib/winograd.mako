@@ -64,7 +64,7 @@ ${kernel("pack", w, packed, items=[C * filters], local=[min(64, device.max_work_
     for (int tap = 0; tap < 9; tap++) g[tap / 3 * ${side} + tap % 3] = k < ${K} ? ${w.load(f"(tap * {C} + c) * {K} + k")} : 0;
     for (int i = 0; i < 3; i++) transform_filter(g + i * ${side}, 1);
     for (int j = 0; j < ${side}; j++) transform_filter(g + j, ${side});
-    for (int point = 0; point < ${side * side}; point++) ${packed}[${index}] = g[point];
+    for (int point = 0; point < ${side * side}; point++) ${packed.store(index, "g[point]")};
 }
 </%def>
 
@@ -118,15 +118,17 @@ for (int i = 0; i < ${m}; i++) {
 </%def>
 
 ## A GPU's launches for the three transforms, around the caller's products of `spread` and `filters`.
-<%def name="around(m, pointwise, WG)">
+## With `in_half` they are all stored in half, and `filters` is in words of two neighbouring channels.
+<%def name="around(m, pointwise, WG, in_half=False)">
 <%
 points, tiles = pointwise.batch, pointwise.m
-width = 2 if C % 2 == K % 2 == 0 else 1
-filters = plan.packed("filters", points * C * K)
-spread, products = plan.scratch("spread", points * tiles * C), plan.scratch("products", points * tiles * K)
+width = 4 if in_half and device.sm else 2 if C % 2 == K % 2 == 0 else 1  # other GPUs would spill four
+stored = "float16" if in_half else "float32"
+filters = plan.packed("filters", points * C * K, stored)
+spread, products = plan.scratch("spread", points * tiles * C, stored), plan.scratch("products", points * tiles * K, stored)
 %>
 ${transforms(m, vector("float", width))}
-${pack(m, filters, K, f"(point * {C} + c) * {K} + k")}
+${pack(m, filters, K, f"(point * {C} + c / 2 * 2) * {K} + k * 2 + c % 2" if in_half else f"(point * {C} + c) * {K} + k")}
 
 ${kernel("spread_input", x, spread, items=[tiles * C // width], local=[WG])} {
     const uint first = get_global_id(0) * ${width}, tile = first / ${C}, c = first % ${C};

@@ -107,13 +107,37 @@ def test_tensor_core_kernels_compile_to_ptx(registry, ptx_of, name, dtype, filte
     assert instruction in ptx_of(Selector(registry, HOPPER).choose(problem, registry.kernel("Conv2D", name)).plan)
 
 
+def test_short_unaligned_rows_need_no_launch_to_align_them(registry, ptx_of):
+    problem = registry.problem(
+        "MatMul", {"a": Tensor((300, 13), "float16"), "b": Tensor((13, 64), "float16", const=True)}
+    )
+    plan = Selector(registry, HOPPER).choose(problem).plan
+    assert [launch.entry for launch in plan.launches if not launch.once] == ["gemm"]
+    assert "cp.async.bulk" in ptx_of(plan)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_every_hopper_schedule_fits_a_multiprocessor(registry, precision):
+    """Threads wait for ever for registers that are not there, and so does a ring of one stage that is filled twice."""
+    schedule = load_module(TEMPLATES / "gemm/hopper.py").schedule
+    case = table_cases(registry, registry.op("Conv2D"), read_table("resnet50_conv"), [32], precision)[10]
+    scope = registry.scope(case.problem, HOPPER)
+    for config in registry.kernel("Conv2D", "wgmma").space(scope).configs():
+        plan = schedule(scope["gemm"], scope["dtype"], False, HOPPER, **config)
+        registers, multipliers = plan.registers, plan.teams * plan.tile.threads
+        assert registers.copying * 128 + registers.multiplying * multipliers <= registers.initial * plan.threads
+        assert plan.tile.bn // 2 + 32 <= registers.initial <= 65536 // (plan.resident * plan.threads), config
+        assert plan.resident * (plan.shared_bytes + 1024) <= 228 * 1024, config
+        assert plan.stages > plan.wraps, config
+
+
 def test_hopper_instructions_are_hidden_from_the_opencl_compiler(registry):
     problem = registry.problem("MatMul", {"a": Tensor((512, 512), "float16"), "b": Tensor((512, 512), "float16")})
-    config = {"BM": 128, "BN": 256, "GROUPS": 2, "STAGES": 4, "SPLIT": 1, "PERSIST": False}
+    config = {"BM": 128, "BN": 256, "GROUPS": 2, "STAGES": 4, "SPLIT": 1, "PERSIST": False, "TEAMS": 1}
     (program,) = lower(registry, registry.kernel("MatMul", "wgmma"), problem, config, HOPPER).programs
     assert program.source.count('"//sm_90a wgmma.') == 5
     assert '"wgmma.' not in program.source
-    assert ("stages[1024]", f"stages[{4 * 128 * (128 + 256)}]") in program.rewrites
+    assert ("stages[1024]", f"stages[{4 * 128 * (128 + 256) + 256}]") in program.rewrites
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("float16", 3), ("float16", 64), ("float32", 3)])
@@ -127,7 +151,7 @@ def test_tensor_core_copies_land_where_the_products_read_them(registry, dtype, c
         return eval(expression.replace("/", "//"), names)
 
     for row_bytes, threads in itertools.product((64, 128), (64, 128, 256)):
-        tile = layout(gemm, dtype, False, 128, 32, row_bytes, threads, 1)
+        tile = layout(gemm, dtype, False, 128, 32, row_bytes, threads, 1, threads)
         for thread, turn in itertools.product(range(threads), range(128 * tile.lanes // threads)):
             row, piece = (turn * threads + thread) // tile.lanes, thread % tile.lanes * tile.copy_bytes
             first = value(tile.first_copy("t", "piece"), t=thread, piece=piece)

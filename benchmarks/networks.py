@@ -45,7 +45,8 @@ _ROUNDED_OTHERWISE = 0.25  # XNNPACK is off by a step here and there, which a ch
 def kreg_entrant(network: Subject, precision: str, device: str | None, gpu: bool) -> contest.Entrant:
     model = kreg.load(network.path, precision=precision, device=device)
     if not gpu:
-        output, *_ = model(*network.inputs).values()
+        for _ in range(3):  # by when the launches are joined
+            output, *_ = model(*network.inputs).values()
         return contest.Entrant("kreg", "", output, Stopwatch(partial(model, *network.inputs), lambda: None))
     import pyopencl.array
 

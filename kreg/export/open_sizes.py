@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kreg.compile.planner import Options, plan_graph
-from kreg.core.case import Arrays
+from kreg.core.case import Array, Arrays
 from kreg.core.errors import KregError, Unsupported, suggestion
 from kreg.core.problem import Shape
 from kreg.core.schedule import Schedule
@@ -126,9 +126,10 @@ class _Cover:
             try:
                 schedule, sizes = self._schedule_for(pending[0], len(self.found) + len(pending) <= _MOST_SCHEDULES)
             except KregError as error:
+                cause = re.sub(size_name(r"(\d+)"), lambda match: self._axes[int(match[1])].name, str(error))
                 if pending[0] == self._maxima or not self.found:
-                    raise KregError(f"the model cannot be exported for {self._spelled(pending[0])}: {error}") from None
-                refused[pending.pop(0)] = str(error)
+                    raise KregError(f"the model cannot be exported for {self._spelled(pending[0])}: {cause}") from None
+                refused[pending.pop(0)] = cause
                 continue
             meets = sizes.test()
             served = dict.fromkeys(point for point in pending if meets(_named(point)))
@@ -194,20 +195,26 @@ class _Cover:
         return list(dict.fromkeys(points))
 
     def captured_at(self, point: Point, request: Request) -> SelfTestCase:
-        """The usual inputs, cut or repeated, with the framework's outputs for them."""
+        """The usual inputs at other sizes, with the framework's outputs for them."""
+        texts = given(list(self._model.slots.values()), request.inputs)
         inputs = {
-            key: self._inputs[key][
-                np.ix_(*(np.arange(new) % old for new, old in zip(shape, self._inputs[key].shape, strict=True)))
-            ]
+            key: _resized(self._inputs[key], shape, is_made_up=key not in texts)
             for key, shape in self._shapes(point).items()
             if shape
         }
         with tempfile.TemporaryDirectory() as folder:
             media.write_arrays(file := Path(folder, "inputs.npz"), inputs)
-            texts = given(list(self._model.slots.values()), request.inputs) | dict.fromkeys(inputs, str(file))
+            texts |= dict.fromkeys(inputs, str(file))
             resized = replace(request, inputs=tuple(f"{key}={text}" for key, text in texts.items()), batch=None)
             captured = open_for_export(self._selector.registry, resized)
         return replace(captured_case(captured, self._options.precision), sizes=point)
+
+
+def _resized(array: Array, shape: Shape, is_made_up: bool) -> Array:
+    """The user's data is cut or repeated. Made-up values are drawn again, since equal rows would hide a mix-up."""
+    if is_made_up and shape != array.shape:
+        return np.random.default_rng(0).choice(array.reshape(-1), shape)
+    return array[np.ix_(*(np.arange(new) % old for new, old in zip(shape, array.shape, strict=True)))]
 
 
 def _require_exportable(schedule: Schedule, first: Schedule) -> None:

@@ -18,7 +18,8 @@ from kreg.compile.planner import Options, TensorTooLarge, plan_graph
 from kreg.core.case import Array, Arrays
 from kreg.core.errors import Unsupported
 from kreg.core.problem import Shape
-from kreg.core.size import OpenSizes, at_sizes, evaluator
+from kreg.core.schedule import Schedule
+from kreg.core.size import OpenSizes, at_sizes, evaluator, example
 from kreg.graph.graph import ImportedModel
 from kreg.graph.ranges import OutOfRange, RangeCheck
 from kreg.graph.tracing import bound
@@ -29,6 +30,7 @@ from kreg.tune.selection import Selector
 
 _MOST_SCHEDULES = 16  # a model that needs more has conditions that hardly any two sizes share
 _USUAL_PAST = 256  # tokens; kernels are chosen for this many, however few the caches hold so far
+_CALLS_TOO_SLOW = 2
 _SHAPES_TIMED = 1024
 _SHARE_WORTH_FIXING = 0.25  # of a model's running time
 _ACTIVATIONS_SHARE = 8  # past this part of the device's memory, a batch is better split
@@ -78,7 +80,9 @@ class OpenSizeRunner:
         self._varied: set[tuple[str, int]] = set()  # inputs, and their axes
         self._fixed: set[Hashable] = set()  # the shapes that get programs of their own
         self._seconds: Counter[Hashable] = Counter()
+        self._calls: Counter[Hashable] = Counter()
         self._compile_seconds, self._attempts = 0.0, 0
+        self._is_much_slower = False  # whether a schedule had to do without the kind of kernel that fixed sizes get
         self.fixed_because = ""  # why no size can be open, once that is known
 
     def __call__(self, inputs: Mapping[str, Array], at_fixed_sizes: Callable[[], Arrays]) -> Arrays:
@@ -171,9 +175,9 @@ class OpenSizeRunner:
             if (declared := slots[key].shape) is None or declared[axis] is None
         }
         usual = max(past, min(_USUAL_PAST, caches.context - caches.added(inputs)))
-        for example in dict.fromkeys([usual, past]):
+        for typical in dict.fromkeys([usual, past]):
             signature = self._signature(
-                inputs, varied, OpenSizes().add("open_past", example) if example > 1 else example
+                inputs, varied, OpenSizes().add("open_past", typical) if typical > 1 else typical
             )
             length = signature.past + caches.added_in(signature.shapes)
             yield replace(signature, shapes=signature.shapes | {k: (*signature.shapes[k][:-1], length) for k in masks})
@@ -212,6 +216,7 @@ class OpenSizeRunner:
                 raise TensorTooLarge("its activations take too much memory")
             if (sizes := signature.matcher()(inputs, past)) is None:
                 raise Unsupported("the conditions of its schedule leave out this call")
+            self._is_much_slower |= not caches and _gives_up_speed(selector, schedule)
             pipeline = ResizablePipeline(session, schedule, sizes, options.state, engine.make_room)
             self._bind_caches(pipeline)
             pipeline.try_out(inputs)
@@ -225,13 +230,27 @@ class OpenSizeRunner:
         return partial(_checked, checks, sizes, inputs, outputs)
 
     def _count(self, identity: Hashable, seconds: float) -> None:
-        """Shapes get programs of their own once they have taken as long as compiling does, and much of the time."""
+        """Shapes that take much of the time get programs of their own, once those are likely to pay."""
         if len(self._seconds) >= _SHAPES_TIMED:
             self._seconds.clear()
+            self._calls.clear()
         self._seconds[identity] += seconds
+        self._calls[identity] += 1
         spent = self._seconds[identity]
-        if spent > 2 * self._compile_seconds and spent > _SHARE_WORTH_FIXING * self._seconds.total():
+        pays = self._calls[identity] >= _CALLS_TOO_SLOW if self._is_much_slower else spent > 2 * self._compile_seconds
+        if pays and spent > _SHARE_WORTH_FIXING * self._seconds.total():
             self._fixed.add(identity)
+
+
+def _gives_up_speed(selector: Selector, schedule: Schedule) -> bool:
+    """Whether fixed sizes would give a product a kernel that takes no open sizes."""
+    registry, fixed = selector.registry, example(schedule)
+    products = {x.problem: x.kernel for x in fixed.stages if registry.op_of(x.problem).table.error.products}
+    for problem, name in products.items():
+        best, _, _ = next(selector.options(problem))
+        if best.name != name and not best.table.open_sizes:
+            return True
+    return False
 
 
 def _checked(

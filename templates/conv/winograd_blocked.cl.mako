@@ -12,7 +12,7 @@ pointwise = plan.module("conv/winograd.py").pointwise(gemm, TILE)
 points, tiles = pointwise.batch, pointwise.m
 groups_of_tiles, panels = cdiv(tiles, MR), cdiv(K, NR)
 down, across = cdiv(groups_of_tiles, MB), cdiv(panels, NB)
-most = cdiv(groups_of_tiles, down) * MR
+most_tiles = (MB if is_open(tiles) else cdiv(groups_of_tiles, down)) * MR
 packed = plan.packed("packed", panels * points * C * NR)
 %>
 ${cpu.define_fetch()}
@@ -25,7 +25,7 @@ ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
     const int first = task_row * ${groups_of_tiles} / ${down} * ${MR};
     const int count = (task_row + 1) * ${groups_of_tiles} / ${down} * ${MR} - first;
     // Rows are a cache line longer than they need be, and so are planes, to spread them over the cache's sets.
-    ${vec} spread[${points}][${most * (C + 16) // width // 2 * 2 + 1}], products[${points}][${most * NV // 2 * 2 + 1}];
+    ${vec} spread[${points}][${most_tiles * (C + 16) // width // 2 * 2 + 1}], products[${points}][${most_tiles * NV // 2 * 2 + 1}];
     for (int i = 0; i < count; i++) {
         const uint tile = min(first + i, ${tiles - 1});
         ${winograd.locate(TILE)}

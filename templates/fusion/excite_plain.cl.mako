@@ -4,7 +4,7 @@
 <%! from math import gcd %>
 <%namespace name="excite" file="excite.mako"/>
 <%
-width, deep, tasks = gcd(16, C), gcd(16, R), cdiv(FILL * device.compute_units, N)
+width, deep, tasks = gcd(16, C), gcd(16, R), cdiv(FILL * device.compute_units, example(N))
 slab = min(C if pixels > 4 * R else round_up(cdiv(C, tasks), 16), 64 if device.kind == "gpu" else 4096)
 vec, slabs = vector("float", width), cdiv(C, slab)
 bands = min(cdiv(tasks, slabs), pixels) if pixels > 4 * R else 1

@@ -7,7 +7,7 @@ width = gcd(16 // x.itemsize, C)
 lanes = min(plan.module("lib/vectors.py").power_of_two(C // width), 8)
 vec, slab, rows = vector("float", width), lanes * width, WG // lanes
 slabs = cdiv(C, slab)
-bands = max(min(FILL * device.compute_units // (N * slabs), pixels // (2 * rows), 48 // slabs), 1)
+bands = max(min(FILL * device.compute_units // (example(N) * slabs), pixels // (2 * rows), 48 // slabs), 1)
 partial = plan.scratch("partial", N * bands * slabs * R)
 launch = {"items": [slabs * WG, bands, N], "local": [WG, 1, 1]}
 %>

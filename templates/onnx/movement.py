@@ -12,7 +12,7 @@ from kreg.core.size import broadcast_shapes, example, is_open, same
 from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
-from .axes import Span, axes_of, axis_of, from_start, ints, padded, sliced, taken
+from .axes import Span, along, axes_of, axis_of, from_start, ints, padded, sliced, taken
 from .packed import blocks_behind
 
 Attribute = Sequence[int] | None
@@ -149,7 +149,7 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
 def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     axis = axis_of(axis, x.rank)
     strides = [x.tensor.strides[stored] for stored in x.perm]
-    grids = np.indices(indices.shape, sparse=True)
+    grids = (g.counted(n, dtype=indices.dtype).reshape(along(each, x.rank)) for each, n in enumerate(indices.shape))
     others = sum(grid * strides[each] for each, grid in enumerate(grids) if each != axis)
     return g.GatherV2(x.stored.reshape([x.size]), from_start(g, indices, x.shape[axis]) * strides[axis] + others, 0)
 

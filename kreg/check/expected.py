@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -321,7 +322,8 @@ def _blocks(shape: Shape) -> Iterator[tuple[slice, ...]]:
 def _part(array: Array, block: tuple[slice, ...]) -> Array:
     """What broadcasts to a block of the output."""
     cuts = zip(block[len(block) - array.ndim :], array.shape, strict=True)
-    return array[*(cut if extent > 1 else slice(None) for cut, extent in cuts), ...]
+    index: Any = (*(cut if extent > 1 else slice(None) for cut, extent in cuts), ...)
+    return array[index]
 
 
 def _through_steps(registry: Registry, problem: Problem, inputs: Arrays, start: _Bound, model: _Model) -> _Bound:

@@ -132,7 +132,7 @@ class Engine:
             def make(selector: Selector, session: Session) -> ArrayCall | DeviceCall:
                 return self._call(selector, session, caller, graph, arrays, options, batching or Batching())
 
-            return self.keep(key, self.made(make, caller and caller.session), note)
+            return self.keep(key, self.made(make, caller.session if caller else None), note)
 
     def made(self, make: Callable[[Selector, Session], C], session: Session | None = None) -> C:
         """Calls `make` until the driver takes every kernel that it chose."""

@@ -6,7 +6,7 @@ another is compiled for a call that meets those of none.
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -79,7 +79,7 @@ class OpenSizeRunner:
         self._first: dict[str, Shape] = {}
         self._varied: set[tuple[str, int]] = set()  # inputs, and their axes
         self._fixed: set[Hashable] = set()  # the shapes that get programs of their own
-        self._seconds: Counter[Hashable] = Counter()
+        self._seconds: defaultdict[Hashable, float] = defaultdict(float)
         self._calls: Counter[Hashable] = Counter()
         self._compile_seconds, self._attempts = 0.0, 0
         self._is_much_slower = False  # whether a schedule had to do without the kind of kernel that fixed sizes get
@@ -238,7 +238,7 @@ class OpenSizeRunner:
         self._calls[identity] += 1
         spent = self._seconds[identity]
         pays = self._calls[identity] >= _CALLS_TOO_SLOW if self._is_much_slower else spent > 2 * self._compile_seconds
-        if pays and spent > _SHARE_WORTH_FIXING * self._seconds.total():
+        if pays and spent > _SHARE_WORTH_FIXING * sum(self._seconds.values()):
             self._fixed.add(identity)
 
 

@@ -155,7 +155,7 @@ def bound(
     keys = {name: key for key, name in builder.graph.inputs.items()}
     checks: dict[str, RangeCheck] = {}
     for check in builder.checks:
-        key = keys.pop(check.name, None)
+        key = keys.pop(check.name, "")
         checks[key or f"{check.what} ({len(checks)})"] = check
     added = {key: builder.value(check.name) for key, check in checks.items() if key not in inputs}
     graph = builder.finish(tracer.outputs() | added)

@@ -45,8 +45,8 @@ def with_caches(
     if len(extended) < len(caches) or extended.keys() - producers.keys():
         raise Unsupported("each present output must be computed, and be that of one past input")
     for layer in graph.layers:
-        key = next((extended[name] for name in layer.outputs.values() if name in extended), None)
-        if key is None:
+        key = next((extended[name] for name in layer.outputs.values() if name in extended), "")
+        if not key:
             result.layers.append(layer)
             continue
         port, past = caches[key], g.value(graph.inputs[key])

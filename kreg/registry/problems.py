@@ -104,7 +104,7 @@ def _outputs(op: Op, names: Mapping[str, Any], inputs: Mapping[str, Tensor], qua
         for name, value in op.flatten({name: described[name] for name in given}).items()
     }
     if op.table.updates:
-        _check_update(op, inputs[op.table.updates], *outputs.values(), described)
+        _check_update(op, inputs[op.table.updates], next(iter(outputs.values())), described)
     return {name: replace(tensor, const=False) for name, tensor in outputs.items()}
 
 

@@ -1,7 +1,7 @@
 """Runs a schedule that has open sizes, at whichever sizes a call has."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from kreg.core.case import Array, Arrays
 from kreg.core.plan import Scalar
@@ -62,7 +62,7 @@ class ResizablePipeline(Pipeline):
                 for stage, at, items in self._geometries.get(text, ()):
                     self._sequence.resize(stage, at, self._shape(items))
         for index, size in self._open_arenas.items():
-            if (needed := self._numbers[size.text]) > self._capacities[index]:
+            if (needed := self._numbers[cast(Size, size).text]) > self._capacities[index]:
                 self._capacities[index] = max(needed, min(int(needed * _GROWTH), self.session.device.max_buffer))
                 self._rebind(index, self.session.allocate(self._capacities[index]))
 

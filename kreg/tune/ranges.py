@@ -32,7 +32,7 @@ def typical(problem: Problem) -> Problem:
     values = dict(owner.examples)
     for tensor in problem.tensors.values():
         extents = list(sizes_in(tensor.shape))
-        if 1 < (rows := math.prod(at_sizes(extents, values))) < MANY_ROWS:
+        if 1 < (rows := int(math.prod(at_sizes(extents, values)))) < MANY_ROWS:
             name = max(names_in(extents), key=values.__getitem__)
             values[name] = cdiv(values[name] * MANY_ROWS, rows)
     return at_sizes(problem, values) if values != owner.examples and owner.test()(values) else example(problem)

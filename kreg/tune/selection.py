@@ -186,11 +186,11 @@ class Selector:
             refusal = self.track_record.refusal(choice)
             if isinstance(refusal, BuildError) and not self._wary:
                 refusal = None
-            if not (error := self._misfit(choice.plan) or refusal):
+            if not (obstacle := self._misfit(choice.plan) or refusal):
                 yield choice
                 continue
-            passed_over.append((choice, error))
-            builds += error is refusal
+            passed_over.append((choice, obstacle))
+            builds += obstacle is refusal
             limit = refusal.work_group_limit if isinstance(refusal, DoesNotFit) else None
             if limit and limit < self.device.max_work_group:
                 yield from self._usable_within(limit, problem, kernel, passed_over)

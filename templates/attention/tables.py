@@ -29,5 +29,5 @@ def magnitude(frequencies: Array, start: int, count: int) -> Arrays:
 
 def samples(pick: Picker) -> Sample:
     attrs = {"start": pick.choice("start", [0, 7, 4095]), "count": pick.size("count", most=9)}
-    attrs["table_dtype"] = pick.choice("type", ["float32", "float16"])
-    return Sample({"frequencies": (pick.size("heads", most=3), pick.size("size", most=66))}, attrs)
+    dtype = {"table_dtype": pick.choice("type", ["float32", "float16"])}
+    return Sample({"frequencies": (pick.size("heads", most=3), pick.size("size", most=66))}, attrs | dtype)

@@ -1,7 +1,7 @@
 """Checks of host-valued arguments, and shapes for samples."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from kreg.core.errors import KregError
 from kreg.core.problem import Shape, Tensor
@@ -15,7 +15,7 @@ def integer(value: Any, name: str) -> int:
         (value,) = value
     if not isinstance(value, int | Size):
         raise KregError(f"{name} must be one integer, not {value!r}")
-    return value
+    return cast(int, value)  # an open size does a number's arithmetic
 
 
 def integers(values: Any, name: str, count: int | None = None, least: int | None = None) -> Shape:

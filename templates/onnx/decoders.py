@@ -1,5 +1,6 @@
 """The ops that ONNX Runtime's exports of language models use."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ def rotary_embedding(
     g.expect(positions, 0, cos.shape[0] - 1, "the positions that the tables of cosines and sines cover")
     halves = [table if 2 * table.shape[1] == turning else _part(g, table, 1, 0, turning // 2) for table in (cos, sin)]
     wholes = [_widened(g, table, interleaved) for table in halves]
-    tables = [g.once(("at", table, positions), lambda t=table: g.GatherV2(t, positions, 0)) for table in wholes]
+    tables = [g.once(("at", table, positions), partial(g.GatherV2, table, positions, 0)) for table in wholes]
     y = _rotated(g, rows, tables[0], tables[1], interleaved)
     return y.transpose(_BY_HEAD) if x.rank == 4 else y.reshape(x.shape)
 

@@ -73,7 +73,7 @@ def normed_samples(pick: Picker) -> Sample:
     return Sample(inputs, {**plain.attrs, "epsilon": pick.choice("epsilon", [1e-5, 1e-3])})
 
 
-def product_from_row(m: int, n: int, k: int, batch: int, format: str = "Q4_0") -> Sample:
+def product_from_row(m: int, n: int, k: int, batch: int, format: str) -> Sample:
     block = format_named(format)
     if k % block.span:
         raise KregError(f"k is {k}, and {format} needs a multiple of {block.span}")

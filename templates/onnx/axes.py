@@ -47,7 +47,7 @@ def reduced(g: Builder, op: str, x: Value, axes: Sequence[int], keep: bool = Tru
     return g.call(op, x.stored, stored, keep_dims=keep).transpose([sorted(left).index(axis) for axis in left])
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """As `range`, but its ends may be open sizes."""
 
     start: int
@@ -55,17 +55,17 @@ class Span(NamedTuple):
     step: int = 1
 
     @staticmethod
-    def within(extent: int, start: int, end: int, step: int) -> "Span":
+    def within(extent: int, start: int, end: int, step: int) -> "Interval":
         """What a slice takes of an axis. Unlike Python, ONNX moves a start before the beginning onto the first."""
         low, high = (0, extent) if step > 0 else (-1, extent - 1)
         start, end = (max(at + extent, low) if at < 0 else min(at, high) for at in (start, end))
-        return Span(max(start, 0) if extent else start, end, step)
+        return Interval(max(start, 0) if extent else start, end, step)
 
 
-def sliced(g: Builder, x: Value, ranges: Sequence[range | Span]) -> Value:
+def sliced(g: Builder, x: Value, ranges: Sequence[range | Interval]) -> Value:
     """One range of positions for each axis."""
     counts = [max(cdiv(each.stop - each.start, each.step), 0) for each in ranges]
-    ranges = [each if count else Span(0, 0) for each, count in zip(ranges, counts, strict=True)]
+    ranges = [each if count else Interval(0, 0) for each, count in zip(ranges, counts, strict=True)]
     if same(counts, x.shape) and all(each.step > 0 or n == 1 for each, n in zip(ranges, counts, strict=True)):
         return x
     ranges, counts = x.in_stored_order(ranges), x.in_stored_order(counts)
@@ -81,7 +81,7 @@ def padded(g: Builder, x: Value, amounts: Sequence[Sequence[int]], value: Value 
     pads = x.in_stored_order([[max(amount, 0) for amount in pair] for pair in amounts])
     if np.any(pads):
         x = (g.Pad(x.stored, pads) if value is None else g.PadV2(x.stored, value, pads)).transpose(x.perm)
-    return sliced(g, x, [Span(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, amounts, strict=True)])
+    return sliced(g, x, [Interval(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, amounts, strict=True)])
 
 
 def taken(g: Builder, x: Value, axis: int, positions: Array) -> Value:

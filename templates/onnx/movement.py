@@ -12,7 +12,7 @@ from kreg.core.size import broadcast_shapes, example, is_open, same
 from kreg.frameworks.onnx_model import type_name
 from kreg.graph.builder import Builder, Value
 
-from .axes import Span, along, axes_of, axis_of, from_start, ints, padded, sliced, taken
+from .axes import Interval, along, axes_of, axis_of, from_start, ints, padded, sliced, taken
 from .packed import blocks_behind
 
 Attribute = Sequence[int] | None
@@ -90,12 +90,12 @@ def slice_(
     g: Builder, x: Value, *given: Value | None, starts: Attribute = None, ends: Attribute = None, axes: Attribute = None
 ) -> Value:
     first, last, named, steps = map(ints, [*given, None, None][:4] if given else (starts, ends, axes, None))
-    ranges = [Span(0, extent) for extent in x.shape]
+    ranges = [Interval(0, extent) for extent in x.shape]
     entries = zip(axes_of(named or range(len(first)), x.rank), first, last, steps or [1] * len(first), strict=True)
     for axis, start, end, step in entries:
         if not step:
             raise KregError("a step is 0")
-        ranges[axis] = Span.within(x.shape[axis], start, end, step)
+        ranges[axis] = Interval.within(x.shape[axis], start, end, step)
     return sliced(g, x, ranges)
 
 

@@ -34,12 +34,10 @@ void pause_core(void) __asm("llvm.x86.sse2.pause");
 static inline void pause_core(void) {}
 #endif
 
-__constant uint step_groups[] = {$GROUPS};
-
 // For each step, `counters` has the groups taken from each share and the groups done. Last come the cores that have left.
 __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((vec_type_hint(float4)))
-__kernel void joined(__global uint *counters, $BUFFERS) {
-    const uint core = own_core();
+__kernel void joined(__global uint *counters, $PARAMETERS) {
+    const uint core = own_core(), step_groups[] = {$GROUPS};
     for (uint step = 0; step < $STEPS; step++) {
         __global uint *const taken = counters + step * ($CORES + 1) * $LINE, *const done = taken + $CORES * $LINE;
         const uint groups = step_groups[step], share = (groups + $CORES - 1) / $CORES, chunk = (share + $CHUNKS - 1) / $CHUNKS;

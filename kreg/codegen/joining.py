@@ -1,20 +1,22 @@
 """Joins launches into one kernel for a CPU, where a launch costs as much as a small layer.
 
 Each launch's kernel becomes a function of the work-item's position. The joined kernel has a work-group for each core,
-which goes through the launches in order; joined.cl says how they share the work.
+which goes through the launches in order; joined.cl says how they share the work. Open sizes are its last arguments.
 """
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from kreg.codegen.ctext import literal, without_comments
 from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES
 from kreg.core.plan import Buffer, Launch, Plan, Program, Scalar
+from kreg.core.size import Size, sizes_in
 
 COUNTERS = "counters"  # the joined plan's own buffer, which must hold zeros at first
 _LINE = 32  # counters from one to the next, so that no two share a pair of cache lines
@@ -44,6 +46,11 @@ class BoundLaunch:
     source: str
     launch: Launch
     args: tuple[Pointer | Scalar, ...]
+
+
+def open_sizes(launch: Launch) -> dict[str, Size]:
+    """By their texts."""
+    return {size.text: size for size in sizes_in([launch.items, launch.args])}
 
 
 def can_join(program: Program, launch: Launch) -> bool:
@@ -86,20 +93,35 @@ def _as_functions(source: str, prefix: str) -> str:
     return re.sub(r'"[^"\n]*"|\w+', lambda word: prefix + word[0] if word[0] in names else word[0], text)
 
 
+def _groups(launch: Launch, spell: Callable[[Any], str]) -> list[str]:
+    """The work-groups along three axes, in C."""
+    assert launch.local
+    groups = [f"{spell(items)} / {size}" for items, size in zip(launch.items, launch.local, strict=True)]
+    return [*groups, "1", "1"][:3]
+
+
 def _range_runner(name: str, function: str, launch: Launch) -> str:
     """A function that runs a range of the launch's work-groups."""
     assert launch.local
-    local = (*launch.local, 1, 1)[:3]
-    groups = [items // size for items, size in zip((*launch.items, 1, 1), local, strict=False)]
-    pointers = [f"__global void *a{at}" for at, arg in enumerate(launch.args) if isinstance(arg, str)]
-    args = [f"a{at}" if isinstance(arg, str) else _literal(arg) for at, arg in enumerate(launch.args)]
-    position = f"position_of(group, item, {', '.join(map(str, (*groups, *local)))})"
-    return f"""static __attribute__((noinline)) void {name}({", ".join(["uint first", "uint end", *pointers])}) {{
+    local, sizes = (*launch.local, 1, 1)[:3], list(open_sizes(launch))
+    spell = _speller(sizes)
+    parameters = [f"__global void *a{at}" for at, arg in enumerate(launch.args) if isinstance(arg, str)]
+    parameters += [f"int size{at}" for at in range(len(sizes))]
+    args = [
+        f"a{at}" if isinstance(arg, str) else spell(arg.value) if isinstance(arg.value, Size) else _literal(arg)
+        for at, arg in enumerate(launch.args)
+    ]
+    position = f"position_of(group, item, {', '.join(map(str, (*_groups(launch, spell), *local)))})"
+    return f"""static __attribute__((noinline)) void {name}({", ".join(["uint first", "uint end", *parameters])}) {{
     #pragma unroll 1
     for (uint group = first; group < end; group++)
         #pragma unroll 1
         for (uint item = 0; item < {math.prod(local)}; item++) {function}({", ".join([position, *args])});
 }}"""
+
+
+def _speller(sizes: Sequence[str]) -> Callable[[Any], str]:
+    return lambda extent: f"size{sizes.index(extent.text)}" if isinstance(extent, Size) else str(extent)
 
 
 def _literal(scalar: Scalar) -> str:
@@ -111,14 +133,16 @@ def join(launches: Sequence[BoundLaunch], device: Device) -> Plan:
     """Its buffers are COUNTERS and those that the launches point into. Their sizes are the caller's affair."""
     prefixes = {source: f"p{index}_" for index, source in enumerate(dict.fromkeys(one.source for one in launches))}
     runners: dict[str, str] = {}  # from a definition with no name, which equal layers share, to the name
-    cases, counts = [], []
+    sizes = {text: size for one in launches for text, size in open_sizes(one.launch).items()}
+    cases, counts, spell = [], [], _speller(list(sizes))
     for step, one in enumerate(launches):
         launch = one.launch
         nameless = _range_runner("@", prefixes[one.source] + launch.entry, launch)
         runner = runners.setdefault(nameless, f"run{len(runners)}")
         pointers = [f"{arg.buffer} + {arg.offset}" for arg in one.args if isinstance(arg, Pointer)]
-        cases.append(f"case {step}: {runner}({', '.join(['first', 'end', *pointers])}); break;")
-        counts.append(math.prod(launch.items) // math.prod(launch.local or ()))
+        arguments = ["first", "end", *pointers, *map(spell, open_sizes(launch).values())]
+        cases.append(f"case {step}: {runner}({', '.join(arguments)}); break;")
+        counts.append(" * ".join(f"({groups})" for groups in _groups(launch, spell)))
     names = list(dict.fromkeys(arg.buffer for one in launches for arg in one.args if isinstance(arg, Pointer)))
     cores = device.compute_units
     fields = {
@@ -126,8 +150,10 @@ def join(launches: Sequence[BoundLaunch], device: Device) -> Plan:
         "STEPS": len(launches),
         "LINE": _LINE,
         "CHUNKS": _CHUNKS,
-        "GROUPS": ", ".join(map(str, counts)),
-        "BUFFERS": ", ".join(f"__global char *{name}" for name in names),
+        "GROUPS": ", ".join(counts),
+        "PARAMETERS": ", ".join(
+            [*(f"__global char *{name}" for name in names), *(f"int {spell(size)}" for size in sizes.values())]
+        ),
         "CASES": "\n".join(cases),
         "PROGRAMS": "\n".join(
             [
@@ -139,4 +165,6 @@ def join(launches: Sequence[BoundLaunch], device: Device) -> Plan:
     source = re.sub(r"\$([A-Z]+)", lambda field: str(fields[field[1]]), _TURNS.read_text())
     counters = Buffer(COUNTERS, "packed", "uint32", (len(launches) * (cores + 1) + 1) * _LINE)
     buffers = (counters, *(Buffer(name, "scratch", "uint8", 0) for name in names))
-    return Plan((Program(source),), buffers, (Launch(0, "joined", (COUNTERS, *names), (cores,), (1,)),))
+    values: list[Any] = list(sizes.values())
+    args = (COUNTERS, *names, *(Scalar("int32", size) for size in values))
+    return Plan((Program(source),), buffers, (Launch(0, "joined", args, (cores,), (1,)),))

@@ -1,24 +1,24 @@
-"""A pipeline for this machine's own cores, where a launch or a transfer costs as much as a small layer."""
+"""Pipelines for this machine's own cores, where a launch or a transfer costs as much as a small layer."""
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from kreg.codegen.joining import COUNTERS, BoundLaunch, Pointer, can_join, join
+from kreg.codegen.joining import COUNTERS, BoundLaunch, Pointer, can_join, join, open_sizes
 from kreg.core.case import Array, Arrays
 from kreg.core.device import Device
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import UnusablePlan
 from kreg.core.plan import Scalar
 from kreg.core.schedule import Place, Port, Schedule, Stage
+from kreg.core.size import example
 from kreg.runtime.drivers import cl
 from kreg.runtime.executable import Executable
-from kreg.runtime.pipeline import Pipeline
-from kreg.runtime.sequence import LaunchSequence
+from kreg.runtime.pipeline import Pipeline, Step
 from kreg.runtime.session import Session
 
 _RUNS_BEFORE_JOINING = 2  # the build is nearly as long as the first, which a model that is run once would not repay
@@ -66,27 +66,9 @@ class JoinedPipeline(Pipeline):
             return self._run_joined(inputs)
         outputs = super().__call__(inputs)
         self._runs += 1
-        if self._runs == _RUNS_BEFORE_JOINING and (cause := self._join(inputs, outputs)):
-            _log.info("the model's launches are not joined: %s", cause)
+        if self._runs == _RUNS_BEFORE_JOINING:
+            self.is_joined = try_joining(self, self.schedule, lambda: self._run_joined(inputs), outputs)
         return outputs
-
-    def _join(self, inputs: Mapping[str, Array], expected: Arrays) -> str:
-        """Gives the cause if it cannot."""
-        apart, stages = self._sequence, list(zip(self.schedule.stages, self.executables, strict=True))
-        try:
-            executables = _joined(self.session, stages, self._arenas)
-            for memory in self._memory.values():
-                memory.fill(0xFF)  # or the last run's results could pass for this one's
-            self._sequence = LaunchSequence(self.session, executables)
-            outputs = self._run_joined(inputs)
-            self.is_joined = all(outputs[name].tobytes() == array.tobytes() for name, array in expected.items())
-        except UnusablePlan as error:
-            return str(error)
-        finally:
-            self._sequence = self._sequence if self.is_joined else apart
-        for executable in executables:
-            executable.save_binaries()
-        return "" if self.is_joined else "they would give other results"
 
     def _run_joined(self, inputs: Mapping[str, Array]) -> Arrays:
         if self._narrows:
@@ -103,16 +85,39 @@ class JoinedPipeline(Pipeline):
         return {name: view.astype(dtype) for name, view, dtype in self._outputs}
 
 
-def _joined(session: Session, stages: Sequence[_Bound], arenas: Sequence[Any]) -> list[Executable]:
+def try_joining(pipeline: Pipeline, schedule: Schedule, run: Callable[[], Arrays], expected: Arrays) -> bool:
+    """`run` repeats the last call, which gave `expected`. Unless the bits are the same, the launches stay apart."""
+    apart, cause = list(zip(schedule.stages, pipeline.executables, strict=True)), "they would give other results"
+    is_same = False
+    try:
+        steps = list(_joined(pipeline, apart))
+        pipeline.launch_instead(steps)
+        pipeline.spoil_activations()  # or the last run's results could pass for this one's
+        outputs = run()
+        is_same = all(outputs[name].tobytes() == array.tobytes() for name, array in expected.items())
+    except UnusablePlan as error:
+        cause = str(error)
+    finally:
+        if not is_same:
+            pipeline.launch_instead([(stage.plan, executable) for stage, executable in apart])
+    if not is_same:
+        _log.info("the model's launches are not joined: %s", cause)
+        run()  # puts right any state that they wrote
+        return False
+    for _, executable in steps:
+        executable.save_binaries()
+    return True
+
+
+def _joined(pipeline: Pipeline, stages: Sequence[_Bound]) -> Iterator[Step]:
     """Raises UnusablePlan if the driver refuses one."""
-    executables = []
+    device = pipeline.session.device
     for joinable, run in groupby(stages, lambda bound: _is_joinable(bound[0])):
-        for part in _parts(list(run), session.device.max_argument_bytes * 8 // session.device.address_bits - 1):
+        for part in _parts(list(run), device.max_argument_bytes * 8 // device.address_bits - 1):
             if joinable and sum(stage.launches for stage, _ in part) >= _FEWEST_LAUNCHES:
-                executables.append(_as_one(session, part, arenas))
+                yield _as_one(pipeline, part)
             else:
-                executables += [executable for _, executable in part]
-    return executables
+                yield from ((stage.plan, executable) for stage, executable in part)
 
 
 def _is_joinable(stage: Stage) -> bool:
@@ -120,21 +125,23 @@ def _is_joinable(stage: Stage) -> bool:
     return not plan.host and all(one.once or can_join(plan.programs[one.program], one) for one in plan.launches)
 
 
-def _parts(stages: list[_Bound], most_buffers: int) -> Iterator[list[_Bound]]:
+def _parts(stages: list[_Bound], most_arguments: int) -> Iterator[list[_Bound]]:
     """Splits a run where a kernel could take no more."""
-    start, launches, buffers = 0, 0, set[object]()
+    start, launches, arguments = 0, 0, set[object]()
     for index, (stage, _) in enumerate(stages):
-        names = {arg for one in stage.plan.launches if not one.once for arg in one.args if isinstance(arg, str)}
-        own = {at.arena if isinstance(at := stage.buffers.get(name), Place) else (index, name) for name in names}
-        if len(buffers | own) > most_buffers or launches + stage.launches > _MOST_LAUNCHES:
+        repeated = [one for one in stage.plan.launches if not one.once]
+        names = {arg for one in repeated for arg in one.args if isinstance(arg, str)}
+        own: set[object] = {text for one in repeated for text in open_sizes(one)}
+        own |= {at.arena if isinstance(at := stage.buffers.get(name), Place) else (index, name) for name in names}
+        if len(arguments | own) > most_arguments or launches + stage.launches > _MOST_LAUNCHES:
             yield stages[start:index]
-            start, launches, buffers = index, 0, set()
-        launches, buffers = launches + stage.launches, buffers | own
+            start, launches, arguments = index, 0, set()
+        launches, arguments = launches + stage.launches, arguments | own
     yield stages[start:]
 
 
-def _as_one(session: Session, stages: Sequence[_Bound], arenas: Sequence[Any]) -> Executable:
-    names: dict[Any, str] = {}
+def _as_one(pipeline: Pipeline, stages: Sequence[_Bound]) -> Step:
+    session, arenas, names = pipeline.session, pipeline.arenas, dict[Any, str]()
 
     def pointer(stage: Stage, executable: Executable, name: str) -> Pointer:
         at = stage.buffers.get(name)
@@ -151,6 +158,7 @@ def _as_one(session: Session, stages: Sequence[_Bound], arenas: Sequence[Any]) -
         for launch in stage.plan.launches
         if not launch.once
     ]
-    one = Executable(session, join(launches, session.device), {name: memory for memory, name in names.items()})
-    session.upload(one.buffers[COUNTERS], np.zeros(one.plan.buffers[0].size, np.uint32))
-    return one
+    plan = join(launches, session.device)
+    one = Executable(session, example(plan), {name: memory for memory, name in names.items()})
+    session.upload(one.buffers[COUNTERS], np.zeros(plan.buffers[0].size, np.uint32))
+    return plan, one

@@ -1,7 +1,7 @@
 """A schedule bound to device memory."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError, UnusablePlan
-from kreg.core.plan import Buffer
+from kreg.core.plan import Buffer, Plan
 from kreg.core.problem import Shape
 from kreg.core.schedule import Place, Port, Schedule, Stage
 from kreg.runtime import weights
@@ -20,6 +20,8 @@ from kreg.runtime.session import Session
 from kreg.runtime.weights import DeviceWeights
 
 _PATIENCE = 3600.0  # seconds for one launch in the caller's process, where only a remote device can enforce a limit
+
+Step = tuple[Plan, Executable]  # the plan may have open sizes, and the executable has numbers for them
 
 
 class StageRefused(KregError):
@@ -42,11 +44,11 @@ class Pipeline:
     ) -> None:
         self.session, self.schedule = session, schedule
         self.executables: list[Executable] = []
-        unused = {place.arena for place in borrowed}
-        self._arenas = [
+        self._borrowed = {place.arena for place in borrowed}
+        self.arenas = [
             session.allocate_for(schedule.images[index])
             if index in schedule.images
-            else self._allocate_arena(index, 0 if index in unused else size)
+            else self._allocate_arena(index, 0 if index in self._borrowed else size)
             for index, size in enumerate(schedule.arenas)
         ]
         self._divided, self._resident = schedule.divided_arenas, schedule.resident_constants
@@ -120,7 +122,7 @@ class Pipeline:
 
     def region(self, place: Place) -> Any:
         if place not in self._regions:
-            arena, divided = self._arenas[place.arena], place.arena in self._divided
+            arena, divided = self.arenas[place.arena], place.arena in self._divided
             self._regions[place] = self.session.region(arena, place.offset, max(place.nbytes, 1)) if divided else arena
         return self._regions[place]
 
@@ -146,6 +148,16 @@ class Pipeline:
     @cached_property
     def _sequence(self) -> LaunchSequence:
         return LaunchSequence(self.session, self.executables)
+
+    def launch_instead(self, steps: Sequence[Step]) -> None:
+        """From now on a run queues these, which do the stages' work."""
+        self._sequence = LaunchSequence(self.session, [executable for _, executable in steps])
+
+    def spoil_activations(self) -> None:
+        for index, arena in enumerate(self.arenas):
+            if index not in self._borrowed:
+                self.session.fill(arena, 0xFFFFFFFF, 0, arena.size // 4 * 4)
+        self.session.finish()
 
     def try_out(self, inputs: Mapping[str, Array]) -> None:
         """A first run, stage by stage, so that a launch that the driver refuses is known by its stage."""

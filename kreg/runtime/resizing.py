@@ -1,16 +1,21 @@
 """Runs a schedule that has open sizes, at whichever sizes a call has."""
 
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 from kreg.core.case import Array, Arrays
 from kreg.core.plan import Scalar
 from kreg.core.schedule import Place, Port, Schedule
 from kreg.core.size import Size, at_sizes, evaluator, is_open, sizes_in
-from kreg.runtime.pipeline import Pipeline
+from kreg.runtime.executable import Executable
+from kreg.runtime.joining import is_worth_joining, try_joining
+from kreg.runtime.pipeline import Pipeline, Step
 from kreg.runtime.session import Session
 
 _GROWTH = 1.5  # of an arena that is too small, so that rising sizes allocate only now and then
+_SECONDS_WORTH_JOINING = 5e-4  # for the mean launch; the launching is under 3% of a longer one
 
 
 class ResizablePipeline(Pipeline):
@@ -33,11 +38,22 @@ class ResizablePipeline(Pipeline):
         self._outputs = {key: x for key, x in schedule.outputs.items() if concrete.outputs[key].location not in kept}
         self._open_arenas = {index: size for index, size in enumerate(schedule.arenas) if is_open(size)}
         self._capacities = {index: concrete.arenas[index] for index in self._open_arenas}
-        # For each Size's text, where it is used.
+        self._open, self._sizes = schedule, sizes
+        self._may_join = is_worth_joining(session.device, concrete)
+        self.launch_instead([(stage.plan, one) for stage, one in zip(schedule.stages, self.executables, strict=True)])
+
+    def _index(self, steps: Sequence[Step]) -> None:
+        """Finds where each Size, by its text, and each arena is used."""
         self._scalars: dict[str, list[tuple[Any, int, str]]] = {}
         self._geometries: dict[str, list[tuple[int, int, tuple[Any, ...]]]] = {}
-        for number, (stage, executable) in enumerate(zip(schedule.stages, self.executables, strict=True)):
-            launches = [launch for launch in stage.plan.launches if not launch.once]
+        self._bindings: dict[int, list[tuple[Executable, str]]] = {}
+        arenas = {id(arena): index for index, arena in enumerate(self.arenas)}
+        for executable in dict.fromkeys([*self.executables, *(executable for _, executable in steps)]):
+            for name, buffer in executable.buffers.items():
+                if id(buffer) in arenas:
+                    self._bindings.setdefault(arenas[id(buffer)], []).append((executable, name))
+        for number, (plan, executable) in enumerate(steps):
+            launches = [launch for launch in plan.launches if not launch.once]
             for at, (launch, (kernel, _, _)) in enumerate(zip(launches, executable.calls, strict=True)):
                 for index, arg in enumerate(launch.args):
                     if isinstance(arg, Scalar) and isinstance(arg.value, Size):
@@ -47,16 +63,40 @@ class ResizablePipeline(Pipeline):
         others = [size.text for size in sizes_in([self._open_arenas, [port.tensor for port in self._outputs.values()]])]
         self._texts = list(dict.fromkeys([*self._scalars, *self._geometries, *others]))
         self._evaluate = evaluator(self._texts)
-        self._numbers = dict(zip(self._texts, self._evaluate(sizes), strict=True))
+
+    def launch_instead(self, steps: Sequence[Step]) -> None:
+        super().launch_instead(steps)
+        self._index(steps)
+        self._numbers: dict[str, int] = {}
+        self.resize(self._sizes)
+
+    def __call__(self, inputs: Mapping[str, Array]) -> Arrays:
+        """The first call, which follows `try_out`, settles whether launches are joined: no later one compiles."""
+        if not self._may_join:
+            return super().__call__(inputs)
+        self._may_join, session, run = False, self.session, partial(super().__call__, inputs)
+        buffers = [self.arenas[place.arena] for place in self._state.values()]
+        before = [session.download(buffer, "uint8", (buffer.size,)) for buffer in buffers]
+
+        def run_again() -> Arrays:
+            for buffer, array in zip(buffers, before, strict=True):
+                session.upload(buffer, array)
+            return run()
+
+        began, outputs = time.perf_counter(), run()
+        if time.perf_counter() - began < self.schedule.launches * _SECONDS_WORTH_JOINING:
+            try_joining(self, self._open, run_again, outputs)
+        return outputs
 
     def bind_state(self, buffers: Mapping[str, Any]) -> None:
         for key, place in self._state.items():
             self._rebind(place.arena, buffers[key])
 
     def resize(self, sizes: Mapping[str, int]) -> None:
+        self._sizes = sizes
         before, self._numbers = self._numbers, dict(zip(self._texts, self._evaluate(sizes), strict=True))
         for text, number in self._numbers.items():
-            if number != before[text]:
+            if number != before.get(text):
                 for kernel, index, dtype in self._scalars.get(text, ()):
                     self.session.set_value(kernel, index, Scalar(dtype, number))
                 for stage, at, items in self._geometries.get(text, ()):
@@ -70,12 +110,11 @@ class ResizablePipeline(Pipeline):
         return tuple([self._numbers[extent.text] if isinstance(extent, Size) else extent for extent in extents])
 
     def _rebind(self, arena: int, buffer: Any) -> None:
-        if self._arenas[arena] is not buffer:
-            self._arenas[arena] = buffer
-            for place in [place for place in self._regions if place.arena == arena]:
-                self._regions[place] = buffer
-                for executable, name in self.users(place):
-                    executable.bind(name, buffer)
+        if self.arenas[arena] is not buffer:
+            self.arenas[arena] = buffer
+            self._regions |= {place: buffer for place in self._regions if place.arena == arena}
+            for executable, name in self._bindings.get(arena, ()):
+                executable.bind(name, buffer)
 
     def read(self) -> Arrays:
         if not self._outputs:

@@ -148,7 +148,7 @@ class Session:
         return kernel
 
     def set_value(self, kernel: Any, index: int, scalar: Scalar) -> None:
-        kernel.set_arg(index, _by_value(scalar))
+        kernel._set_arg_buf(index, _by_value(scalar))  # `set_arg` takes 15 us to rule out the other kinds
 
     def demands(self, kernel: Any) -> tuple[int, int]:
         """The bytes of local memory that the kernel needs, and the most work-items that it can have in a group."""

@@ -39,6 +39,7 @@ def test_the_kernels_that_compute_only_in_half_pass(kreg_cli, registry, cpu_devi
     assert kernels
 
 
+@pytest.mark.devices
 def test_every_template_passes_on_pocl(kreg_cli, registry, pocl):
     by_template = {kernel.path: op for op in registry.names for kernel in registry.kernels(op)}
     ops = sorted(set(by_template.values()))

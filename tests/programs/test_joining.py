@@ -1,5 +1,6 @@
 """A CPU runs many layers in one launch, and a call like the last one takes a short way."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import kreg
 from kreg.codegen.joining import COUNTERS, BoundLaunch, Pointer, can_join, join
 from kreg.core.errors import KregError
 from kreg.core.plan import Launch, Program, Scalar
-from kreg.runtime import joining
+from kreg.runtime import joining, resizing
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
 
@@ -99,6 +100,18 @@ def test_later_calls_are_joined_and_stay_right(network, by_runtime):
     assert np.array_equal(model(x=xs[0].astype(np.float64))["y"], ys[0])
     with pytest.raises(KregError, match="shape"):
         model(xs[0].T)
+
+
+def test_one_joined_kernel_serves_every_size(network, onnx_file, by_runtime, monkeypatch):
+    outcomes, draw = [], np.random.default_rng(2)
+    monkeypatch.setattr(resizing, "_SECONDS_WORTH_JOINING", math.inf)
+    monkeypatch.setattr(resizing, "try_joining", lambda *args: outcomes.append(joining.try_joining(*args)))
+    path = onnx_file(NETWORK.replace("[3,8]", "[N,8]"), w=draw.standard_normal((8, 8), np.float32))
+    model = kreg.load(path)
+    for rows in (9, 11, 10, 300, 17, 2000, 12):
+        x = draw.standard_normal((rows, 8), np.float32)
+        assert np.allclose(model(x)["y"], by_runtime(path, x=x)["y"], atol=1e-5)
+    assert outcomes == [True]
 
 
 @pytest.mark.parametrize("source", ["__kernel void joined(@) {}", "no C at all"])

@@ -70,7 +70,7 @@ def sentences(batch, length):
 
 def test_new_lengths_and_batches_compile_nothing(encoder, by_runtime):
     model = kreg.load(encoder)
-    for sizes in [(2, 7), (3, 20)]:
+    for sizes in [(2, 7), (3, 20), (2, 5)]:  # at fixed sizes, at open ones, and with the launches joined
         model(sentences(*sizes))
     before, draw = built(), np.random.default_rng(0)
     for sizes in [
@@ -124,7 +124,7 @@ def test_a_cache_on_the_device_gives_what_past_and_present_do(decoder, by_runtim
             agree(model(feeds), want)
             past = {key: want[key.replace("past", "present")] for key in past}
 
-    generate([5, 1, 3])
+    generate([5, 1, 3, 1, 2])  # a schedule joins its launches in its second call
     before = built()
     model.reset()
     generate([9, 1, 1, 17, *[1] * 12])

@@ -14,6 +14,7 @@ import onnxruntime
 import psutil
 
 import kreg
+from kreg.api.models import Model
 from kreg.compile.engine import engine_for
 from kreg.core.case import Arrays
 from kreg.runtime.timing import Stopwatch
@@ -26,7 +27,7 @@ def sentence(names: list[str], length: int) -> Arrays:
     return {name: ids if name == "input_ids" else np.full_like(ids, "mask" in name) for name in names}
 
 
-def milliseconds(model: kreg.Model, feeds: Arrays) -> float:
+def milliseconds(model: Model, feeds: Arrays) -> float:
     began = time.perf_counter()
     model(feeds)
     return (time.perf_counter() - began) * 1e3

@@ -11,9 +11,7 @@ from pydoc_data.topics import topics
 
 import llama_cpp
 import numpy as np
-from files import SMALL, small_model
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from files import small_model
 
 import kreg
 
@@ -72,9 +70,10 @@ def main() -> None:
     parser.add_argument("--windows", type=int, default=8, help=f"of {WINDOW} tokens of Python's manual, for perplexity")
     args = parser.parse_args()
     path = small_model(args.folder, "Q4_0")
-    tokenizer = Tokenizer.from_file(hf_hub_download(SMALL, "tokenizer.json")).compile()
     words = [word for key in ("objects", "execmodel", "types") for word in topics[key].split()]
-    tokens = list(map(int, tokenizer.encode(" ".join(words)).ids))
+    tokens = llama_cpp.Llama(str(path), vocab_only=True, verbose=False).tokenize(
+        " ".join(words).encode(), add_bos=False
+    )
 
     def models(every_position: bool) -> dict[str, Ours | Theirs]:
         ours = {f"kreg {precision}": Ours(path, every_position, precision=precision) for precision in args.precision}

@@ -36,7 +36,10 @@ def main() -> None:
         memory.append(resident_mib())
     peer = AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
     began = time.perf_counter()
-    made = peer.generate(torch.tensor([prompt]), max_new_tokens=COUNT, do_sample=False, eos_token_id=None)
+    ids = torch.tensor([prompt])  # without a mask, the ends of its turns would be taken for padding
+    made = peer.generate(
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=COUNT, do_sample=False, eos_token_id=None
+    )
     peer_seconds, theirs = time.perf_counter() - began, made[0, len(prompt) :].tolist()
     print(tokenizer.decode(ours))
     print(f"{sum(a == b for a, b in zip(ours, theirs, strict=True))} of {COUNT} tokens are the same")

@@ -124,9 +124,10 @@ def test_a_cache_on_the_device_gives_what_past_and_present_do(decoder, by_runtim
             agree(model(feeds), want)
             past = {key: want[key.replace("past", "present")] for key in past}
 
-    generate([5, 1, 3, 1, 2])  # a schedule joins its launches in its second call
+    for _ in range(2):  # a schedule joins its launches in its second call
+        generate([5, 1, 3])
+        model.reset()
     before = built()
-    model.reset()
     generate([9, 1, 1, 17, *[1] * 12])
     assert built() == before
     with pytest.raises(KregError, match=r"1 new token.* after 40 go past the context of 40"):

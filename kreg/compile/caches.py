@@ -33,6 +33,7 @@ class KeyValueCaches:
             if not open_axes:
                 raise Unsupported(f"the input {key} is {model.slots[key]}; export the model with its length open")
             self.ports[key] = CachePort(present, open_axes[-1])
+        self.presents = set(model.caches.values())
         self._tokens = next(key for key in model.required if key not in model.caches)
         self._memory = memory
         self._session: Session | None = None
@@ -102,7 +103,6 @@ class KeyValueCaches:
 
     def without_them(self, model: ImportedModel) -> ImportedModel:
         """The model as its caller sees it."""
-        presents = {port.present for port in self.ports.values()}
-        outputs = {key: name for key, name in model.graph.outputs.items() if key not in presents}
+        outputs = {key: name for key, name in model.graph.outputs.items() if key not in self.presents}
         slots = {key: slot for key, slot in model.slots.items() if key not in self.ports}
         return replace(model, graph=replace(model.graph, outputs=outputs), slots=slots)

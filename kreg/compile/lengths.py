@@ -203,9 +203,12 @@ class OpenSizeRunner:
         specs = {key: replace(slots[key].tensor(x), shape=signature.shapes[key]) for key, x in inputs.items()}
         given = specs | {key: inputs[key] for key in signature.flags}
         graph, checks = bound(engine.registry, self._model, given | (caches.pasts(signature.past) if caches else {}))
+        options = self._options
         if caches:
             graph = caches.in_graph(engine.registry, graph, signature.shapes)
-        options = replace(self._options, state=tuple(caches.ports) if caches else ())
+            # NumPy would take a tenth of a decoding step to widen the logits.
+            given_back = tuple(key for key in graph.outputs if key not in caches.presents)
+            options = replace(options, state=tuple(caches.ports), wide_outputs=given_back)
         results: list[tuple[dict[str, int], Arrays]] = []
 
         def make(selector: Selector, session: Session) -> ResizablePipeline:

@@ -37,6 +37,7 @@ class Options:
     separate_ports: bool = False  # whether each input and output has an arena to itself, which nothing reuses
     alignment: int | None = None  # of offsets in arenas, in bytes; the default is the device's
     wide_ports: bool = False  # whether float32 inputs and outputs stay so on the device, at any precision
+    wide_outputs: tuple[str, ...] = ()  # the keys of outputs that do so in any case
     state: tuple[str, ...] = ()  # the keys of inputs that are updated in place; each has an arena to itself
 
 
@@ -59,7 +60,8 @@ def plan_graph(selector: Selector, graph: Graph, options: Options | None = None)
             )
     graph = fused(registry, graph, selector.device) if options.fuse else graph
     graph = with_spare_copies(registry, graph, options.state)
-    graph = within_range(registry, graph, options.precision, options.wide_ports)
+    wide_outputs = graph.outputs if options.wide_ports else options.wide_outputs
+    graph = within_range(registry, graph, options.precision, options.wide_ports, wide_outputs)
     narrow = with_precision(registry, graph, options.precision)
     best = _choose(selector, [layer for layer in narrow.layers if not is_view(registry, layer)], options.kernel)
     laid_out = with_layouts(selector, graph, narrow, best, options.kernel)

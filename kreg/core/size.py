@@ -11,6 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -229,6 +230,7 @@ def _spelled(terms: _Terms) -> str:
     return parts[1] if is_bare else f"({' '.join(parts).removeprefix('+ ')})"
 
 
+@lru_cache(maxsize=1024)
 def _compiled(text: str) -> Callable[[Mapping[str, int]], Any]:
     code = compile(text.replace("/", "//"), "<sizes>", "eval")
     return lambda values: eval(code, {"min": min, "max": max}, values)

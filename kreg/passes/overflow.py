@@ -5,6 +5,7 @@ faster than its input, as a square does. The layers after it stay wide until one
 Their references, tried on a few large values, tell which those are.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -22,8 +23,14 @@ _LARGE = 1024.0  # an activation that a narrow model must cope with
 _CEILING = DTYPES["float32"].largest
 
 
-def within_range(registry: Registry, graph: Graph[Layer], precision: str, wide_ports: bool = False) -> Graph[Layer]:
-    """Sets each layer's `wide`. With `wide_ports`, the inputs and outputs stay float32 on the device too."""
+def within_range(
+    registry: Registry,
+    graph: Graph[Layer],
+    precision: str,
+    wide_inputs: bool = False,
+    wide_outputs: Collection[str] = (),
+) -> Graph[Layer]:
+    """Sets each layer's `wide`. The inputs, and the outputs with those keys, may stay float32 on the device too."""
     dtype = PRECISIONS.get(precision, "float32")
     if dtype == "float32" or any(layer.problem.quantized for layer in graph.layers):
         return graph
@@ -32,7 +39,7 @@ def within_range(registry: Registry, graph: Graph[Layer], precision: str, wide_p
         declared = registry.op_of(layer.problem).table.input_dtypes
         keys = layer.problem.tensors if ranges.overflows(layer) else declared.keys() & layer.inputs.keys()
         layers.append(replace(layer, wide=tuple(keys)) if keys else layer)
-    return _with_casts(registry, graph.copy(layers), wide_ports)
+    return _with_casts(registry, graph.copy(layers), wide_inputs, wide_outputs)
 
 
 class _Ranges:
@@ -130,11 +137,13 @@ def _steps_peak(registry: Registry, head: Step | None, steps: list[Step], values
     return _peak_of(values[f"${len(steps)}"])
 
 
-def _with_casts(registry: Registry, graph: Graph[Layer], wide_ports: bool) -> Graph[Layer]:
+def _with_casts(
+    registry: Registry, graph: Graph[Layer], wide_inputs: bool, wide_outputs: Collection[str]
+) -> Graph[Layer]:
     """A cast is from float32 to float32 until the graph is narrowed, so it changes no meaning."""
     builder, copies = Builder(registry, graph.copy([])), dict[str, str]()
     result, origin = builder.graph, {name: name for name in graph.inputs.values()}
-    held_wide = set(origin) if wide_ports else set()
+    held_wide = set(origin) if wide_inputs else set()
     for layer in graph.layers:  # an input is held as its widest reader wants it
         for key, name in layer.inputs.items():
             if name in origin and is_view(registry, layer):
@@ -160,6 +169,5 @@ def _with_casts(registry: Registry, graph: Graph[Layer], wide_ports: bool) -> Gr
         inputs = {key: held(name, key in layer.wide) for key, name in layer.inputs.items()}
         result.layers.append(layer if inputs == layer.inputs else replace(layer, inputs=inputs))
         held_wide.update(name for key, name in layer.outputs.items() if key in layer.wide)
-    if wide_ports:
-        result.outputs = {key: held(name, True) for key, name in graph.outputs.items()}
+    result.outputs = graph.outputs | {key: held(graph.outputs[key], True) for key in wide_outputs}
     return replace(result, rewrites=graph.rewrites)

@@ -28,23 +28,26 @@ def step_ms(step) -> float:
 
 class Ours:
     def __init__(self, path: Path, precision: str) -> None:
-        self.model, self.token = kreg.load(path, context=PROMPT + DECODED, precision=precision), 0
+        self.model = kreg.load(path, context=PROMPT + DECODED, precision=precision, outputs=["next_token"])
+        logits = kreg.load(path, context=PROMPT + DECODED, precision=precision)(np.arange(PROMPT)[None])["logits"]
+        assert np.isfinite(logits).all()
         self.prompt()
+        assert self.token == logits.argmax()
         self.step()
 
     def prompt(self) -> float:
         self.model.reset()
         began = time.perf_counter()
-        assert np.isfinite(self.model(np.arange(PROMPT, dtype=np.int32)[None])["logits"]).all()
+        self.token = self.model(np.arange(PROMPT, dtype=np.int32)[None])["next_token"]
         return (time.perf_counter() - began) * 1e3
 
     def step(self) -> None:
-        self.token = self.model(np.array([[self.token]], np.int32))["logits"].argmax()
+        self.token = self.model(self.token)["next_token"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--precision", nargs="+", default=["fp32"], help="kreg is measured at each")
+    parser.add_argument("--precision", nargs="+", default=["fp16"], help="kreg is measured at each")
     parser.add_argument("--tiny", action="store_true", help="try the script on a small model, with no GPU")
     args = parser.parse_args()
     config = LLAMA_8B | (TINY if args.tiny else {})

@@ -16,7 +16,7 @@ from kreg.importers.mappings import mapping_for
 from kreg.registry import Registry
 
 TOKENS = "input_ids"
-OUTPUTS = ("logits", "all_logits", "hidden")
+OUTPUTS = ("logits", "next_token", "all_logits", "hidden")
 _USUAL_CONTEXT = 4096  # tokens; many models are trained for more than a device can hold
 _EXAMPLE_TOKENS = 32
 

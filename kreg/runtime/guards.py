@@ -207,7 +207,7 @@ class Guards:
         """Leaves poison where the next kernel's local arrays, and on a CPU its private ones, are likely to lie."""
         self._stain = self._stain or self._fitting_stain()
         ((kernel, _, _),) = self._stain.calls
-        self.session.set_value(kernel, 1, Scalar("uint32", half_word * 0x10001))
+        self.session.set_values([(kernel, 1)], Scalar("uint32", half_word * 0x10001))
         self._stain.enqueue()
         self._stain.save_binaries()
 

@@ -44,7 +44,7 @@ class ResizablePipeline(Pipeline):
 
     def _index(self, steps: Sequence[Step]) -> None:
         """Finds where each Size, by its text, and each arena is used."""
-        self._scalars: dict[str, list[tuple[Any, int, str]]] = {}
+        self._scalars: dict[str, dict[str, list[tuple[Any, int]]]] = {}  # within a size, by type
         self._geometries: dict[str, list[tuple[int, int, tuple[Any, ...]]]] = {}
         self._bindings: dict[int, list[tuple[Executable, str]]] = {}
         arenas = {id(arena): index for index, arena in enumerate(self.arenas)}
@@ -57,7 +57,7 @@ class ResizablePipeline(Pipeline):
             for at, (launch, (kernel, _, _)) in enumerate(zip(launches, executable.calls, strict=True)):
                 for index, arg in enumerate(launch.args):
                     if isinstance(arg, Scalar) and isinstance(arg.value, Size):
-                        self._scalars.setdefault(arg.value.text, []).append((kernel, index, arg.dtype))
+                        self._scalars.setdefault(arg.value.text, {}).setdefault(arg.dtype, []).append((kernel, index))
                 for size in sizes_in(launch.items):
                     self._geometries.setdefault(size.text, []).append((number, at, launch.items))
         others = [size.text for size in sizes_in([self._open_arenas, [port.tensor for port in self._outputs.values()]])]
@@ -97,8 +97,8 @@ class ResizablePipeline(Pipeline):
         before, self._numbers = self._numbers, dict(zip(self._texts, self._evaluate(sizes), strict=True))
         for text, number in self._numbers.items():
             if number != before.get(text):
-                for kernel, index, dtype in self._scalars.get(text, ()):
-                    self.session.set_value(kernel, index, Scalar(dtype, number))
+                for dtype, arguments in self._scalars.get(text, {}).items():
+                    self.session.set_values(arguments, Scalar(dtype, number))
                 for stage, at, items in self._geometries.get(text, ()):
                     self._sequence.resize(stage, at, self._shape(items))
         for index, size in self._open_arenas.items():

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -147,8 +147,11 @@ class Session:
                 raise refused_argument(entry, index, argument, error) from None
         return kernel
 
-    def set_value(self, kernel: Any, index: int, scalar: Scalar) -> None:
-        kernel._set_arg_buf(index, _by_value(scalar))  # `set_arg` takes 15 us to rule out the other kinds
+    def set_values(self, arguments: Iterable[tuple[Any, int]], scalar: Scalar) -> None:
+        """Each argument is a kernel and an index."""
+        value = _by_value(scalar)
+        for kernel, index in arguments:
+            kernel._set_arg_buf(index, value)  # `set_arg` takes 15 us to rule out the other kinds
 
     def demands(self, kernel: Any) -> tuple[int, int]:
         """The bytes of local memory that the kernel needs, and the most work-items that it can have in a group."""
@@ -266,7 +269,7 @@ class _Hold:
         self._per_second = self._CALIBRATION / (min(watch.sample(), watch.sample()) * 1e-6)
 
     def __call__(self, seconds: float) -> None:
-        self._session.set_value(self._kernel, 1, Scalar("int32", int(seconds * self._per_second)))
+        self._session.set_values([(self._kernel, 1)], Scalar("int32", int(seconds * self._per_second)))
         self._launch()
         self._session.flush()
 

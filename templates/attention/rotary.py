@@ -27,7 +27,7 @@ def shape(x: Tensor, cosines: Tensor, sines: Tensor, x_view: Any) -> dict[str, A
     return {"y": source.shape, "source": source, "half": source.shape[-1] // 2}
 
 
-def _partners(x: Array, half: int, interleaved: bool) -> Array:
+def partners(x: Array, half: int, interleaved: bool) -> Array:
     pairs = x.reshape(*x.shape[:-1], *((half, 2) if interleaved else (2, half)))
     first, second = np.moveaxis(pairs, -1 if interleaved else -2, 0)
     return np.stack([-second, first], -1 if interleaved else -2).reshape(x.shape)
@@ -35,12 +35,12 @@ def _partners(x: Array, half: int, interleaved: bool) -> Array:
 
 def reference(x: Array, cosines: Array, sines: Array, source: Strided, half: int, interleaved: bool) -> Array:
     x = source.of_array(x)
-    return x * cosines + _partners(x, half, interleaved) * sines
+    return x * cosines + partners(x, half, interleaved) * sines
 
 
 def magnitude(x: Array, cosines: Array, sines: Array, source: Strided, half: int, interleaved: bool) -> Array:
     x = source.of_array(x)
-    return np.abs(x * cosines) + np.abs(_partners(x, half, interleaved) * sines)
+    return np.abs(x * cosines) + np.abs(partners(x, half, interleaved) * sines)
 
 
 def samples(pick: Picker) -> Sample:

@@ -26,7 +26,7 @@ static inline ${ctype} ${name}(${ctype}16 v) {
 }
 % endfor
 
-${kernel("product", x, *([gain] if gain else []), packed, y, items=[parts, cdiv(M, rows)], local=[1, 1])} {
+${kernel("product", x, *filter(None, [gain, cosines, sines]), packed, y, items=[parts, cdiv(M, rows)], local=[1, 1])} {
     const int part = get_global_id(0), m0 = get_global_id(1) * ${rows}, count = ${1 if rows == 1 else f"min({rows}, {M} - m0)"};
     const int padded = (count + ${tile - 1}) / ${tile} * ${tile};
     ${caller.declare()}
@@ -63,7 +63,10 @@ ${kernel("product", x, *([gain] if gain else []), packed, y, items=[parts, cdiv(
             #pragma unroll
             for (int v = 0; v < ${packing.outputs // width}; v++) {
                 const int n = panel * ${packing.outputs} + v * ${width};
-                const ${floats} value = ${ends.gated("sums[row][v]", f"sums[row][v + {vectors // 2}]") if up else "sums[row][v]"};
+                ${floats} value = ${ends.gated("sums[row][v]", f"sums[row][v + {vectors // 2}]") if up else "sums[row][v]"};
+% if cosines:
+                if (n < ${N}) value = ${ends.turned("value", width, f"(m0 + row) * {N} + n")};
+% endif
                 ${ends.put("value", width, "m0 + row", "n")}
             }
         }

@@ -85,7 +85,7 @@ ${kernel("arrange", x, *([gain] if gain else []), arranged, items=[128, round_up
 }
 % endif
 
-<% operands = [arranged] if arranged else [x, gain] if gain else [x] %>
+<% operands = filter(None, [*([arranged] if arranged else [x, gain]), cosines, sines]) %>
 ${kernel("product", *(operand.read_only for operand in operands), packed.read_only, y, items=[team * packing.panels, cdiv(M, rows)], local=[group, 1])} {
     const uint me = get_local_id(0) % ${team}, t = me % 4, column = me % 32 / 4 * 4, split = me / 32;
     const int panel = get_global_id(0) / ${team}, m0 = get_group_id(1) * ${rows};

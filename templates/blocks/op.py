@@ -1,6 +1,7 @@
 """Products with block-quantised weights, and look-ups in them. Each row of `w` is a row of blocks, as stored."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import KregError
+from kreg.core.expr import round_up
 from kreg.core.problem import Tensor
 from kreg.core.sample import Picker, Sample
 from kreg.core.size import same
@@ -15,6 +17,7 @@ from kreg.core.size import same
 from .formats import CHUNK, GGUF_FORMATS, BlockFormat, dequantized, format_named, reach, with_finite_scales
 from .packing import Packing
 
+TURNED_RUN = 16  # so that a kernel rotates whole vectors
 _SAMPLED_FORMATS = [*(block.name for block in GGUF_FORMATS), "INT4_32", "UINT4_16", "UINT4_128", "INT8_64"]
 
 
@@ -28,7 +31,14 @@ def _weights(w: Tensor, format: str) -> dict[str, Any]:
 
 
 def product_shape(
-    x: Tensor, w: Tensor, format: str, activations: str, gain: Tensor | None = None, up: Tensor | None = None
+    x: Tensor,
+    w: Tensor,
+    format: str,
+    activations: str,
+    gain: Tensor | None = None,
+    up: Tensor | None = None,
+    cosines: Tensor | None = None,
+    sines: Tensor | None = None,
 ) -> dict[str, Any]:
     sizes = _weights(w, format)
     length, rows = sizes["K"], math.prod(x.shape[:-1])
@@ -40,9 +50,15 @@ def product_shape(
         raise KregError(f"gain needs {length} values of type {x.dtype}, not {gain} {gain.dtype}")
     if up and (up.shape, up.dtype) != (w.shape, w.dtype):
         raise KregError(f"up ({up} {up.dtype}) must have the shape and type of w ({w} {w.dtype})")
+    y = (*x.shape[:-1], sizes["N"])
+    if cosines or sines:
+        if up or sizes["N"] % TURNED_RUN:
+            raise KregError(f"cos and sin need a multiple of {TURNED_RUN} outputs in a row, and no up")
+        if not all(table and (table.shape, table.dtype) == (y, x.dtype) for table in (cosines, sines)):
+            raise KregError(f"cos and sin must both have the result's shape and type, {Tensor(y)} {x.dtype}")
     packing = Packing(sizes["block"], sizes["N"], length, bool(up))
     sizes |= {"M": rows, "is_one_row": same(rows, 1), "packing": packing, "gain": gain, "up": up}
-    return sizes | {"y": (*x.shape[:-1], sizes["N"])}
+    return sizes | {"y": y, "cosines": cosines, "sines": sines}
 
 
 def valid_blocks(w: Array, block: BlockFormat, up: Array | None = None) -> dict[str, Array]:
@@ -69,7 +85,14 @@ def product_samples(pick: Picker) -> Sample:
 def normed_samples(pick: Picker) -> Sample:
     plain = product_samples(pick)
     inputs: dict[str, Any] = dict(plain.inputs)
-    inputs |= {"gain": inputs["x"][-1:]} | ({"up": inputs["w"]} if pick.choice("gated", [False, True]) else {})
+    inputs["gain"], w = inputs["x"][-1:], inputs["w"]
+    match pick.choice("ending", ["plain", "gated", "turned"]):
+        case "gated":
+            inputs["up"] = w
+        case "turned":
+            outputs = round_up(max(w.shape[0], 1), TURNED_RUN)
+            inputs["w"] = replace(w, shape=(outputs, w.shape[1]))
+            inputs |= dict.fromkeys(("cosines", "sines"), (*inputs["x"][:-1], outputs))
     return Sample(inputs, {**plain.attrs, "epsilon": pick.choice("epsilon", [1e-5, 1e-3])})
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.dtypes import numpy_dtype
 
+from ..attention.rotary import partners
 from .formats import CHUNK, BlockFormat, dequantized, reach
 
 _SLAB = 1 << 20  # the bytes of blocks that are decoded at a time
@@ -29,18 +30,46 @@ def _silu(x: Array) -> Array:
     return x / (1 + np.exp(-x))
 
 
-def product(x: Array, w: Array, block: BlockFormat, gain: Array | None, up: Array | None, epsilon: float = 0) -> Array:
+def _turned(y: Array, cosines: Array | None, sines: Array | None) -> Array:
+    return y if cosines is None or sines is None else y * cosines + partners(y, y.shape[-1] // 2, True) * sines
+
+
+def _turned_bound(bound: Array, cosines: Array | None, sines: Array | None) -> Array:
+    if cosines is None or sines is None:
+        return bound
+    return bound * np.abs(cosines) + np.abs(partners(bound, bound.shape[-1] // 2, True) * sines)
+
+
+def product(
+    x: Array,
+    w: Array,
+    block: BlockFormat,
+    gain: Array | None,
+    up: Array | None,
+    cosines: Array | None,
+    sines: Array | None,
+    epsilon: float = 0,
+) -> Array:
     x = _normed(x, gain, epsilon)
-    return _times(x, w, block) if up is None else _silu(_times(x, w, block)) * _times(x, up, block)
+    y = _times(x, w, block)
+    return _turned(y, cosines, sines) if up is None else _silu(y) * _times(x, up, block)
 
 
 def magnitude(
-    x: Array, w: Array, block: BlockFormat, gain: Array | None, up: Array | None, K: int, epsilon: float = 0
+    x: Array,
+    w: Array,
+    block: BlockFormat,
+    gain: Array | None,
+    up: Array | None,
+    cosines: Array | None,
+    sines: Array | None,
+    K: int,
+    epsilon: float = 0,
 ) -> Array:
     x = _normed(x, gain, epsilon)
     sizes = np.abs(x).reshape(*x.shape[:-1], K // 16, 16).sum(axis=-1)
     if up is None:
-        return _times(sizes, w, block, reach)
+        return _turned_bound(_times(sizes, w, block, reach), cosines, sines)
     by_gate = _SLOPE * _times(sizes, w, block, reach) * np.abs(_times(x, up, block))
     return by_gate + np.abs(_silu(_times(x, w, block))) * _times(sizes, up, block, reach)
 
@@ -68,6 +97,8 @@ def rounding_margin(
     block: BlockFormat,
     gain: Array | None,
     up: Array | None,
+    cosines: Array | None,
+    sines: Array | None,
     activations: str,
     dtype: str,
     epsilon: float = 0,
@@ -85,6 +116,6 @@ def rounding_margin(
         return np.max([_moved(x, steps, doubt, rows, block) for steps, doubt in roundings], axis=0)
 
     if up is None:
-        return moved(w)
+        return _turned_bound(moved(w), cosines, sines)
     by_up = moved(up)
     return _SLOPE * moved(w) * (np.abs(_times(x, up, block)) + by_up) + np.abs(_silu(_times(x, w, block))) * by_up

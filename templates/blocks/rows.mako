@@ -20,6 +20,12 @@ rsqrt((${squares}) * ${literal(1 / K)} + ${literal(epsilon)})
 ${gate} / (1 + exp(-${gate})) * ${value}
 </%def>
 
+## The pairs in the vector variable `value`, rotated by the tables at `index`.
+<%def name="turned(value, width, index)" filter="trim">
+<% partners = ", ".join(f"-{lane(value, e + 1, width)}, {lane(value, e, width)}" for e in range(0, width, 2)) %>
+${value} * ${cosines.load(index, width, True)} + (${vector("float", width)})(${partners}) * ${sines.load(index, width, True)}
+</%def>
+
 ## Stores the vector variable `value` in row m, from column n on, up to the row's end. n is a multiple of `width`.
 <%def name="put(value, width, m, n)">\
 % if N % width == 0:
@@ -40,12 +46,12 @@ else if (${n} < ${N}) {
     for (int i = me; i < ${rows * packing.outputs}; i += ${group}) {
         const int row = i / ${packing.outputs}, own = i % ${packing.outputs}, m = m0 + row, n = panel * ${packing.outputs} + own;
         if (m >= ${M} || n >= ${N}) continue;
-        float sum = 0, up_sum = 0, square_sum = 0;
+        float sum = 0, other_sum = 0, square_sum = 0;
         #pragma unroll ${min(count, 32)}
         for (int share = 0; share < ${count}; share++) {
             sum += parts[row][share][own];
-% if up:
-            up_sum += parts[row][share][own + 16];
+% if up or cosines:
+            other_sum += parts[row][share][${"own + 16" if up else "own ^ 1"}];
 % endif
 % if normed:
             square_sum += parts[row][share][32];
@@ -54,10 +60,12 @@ else if (${n} < ${N}) {
 % if normed:
         const float factor = ${factor("square_sum")};
         sum *= factor;
-        up_sum *= factor;
+        other_sum *= factor;
 % endif
 % if up:
-        sum = ${gated("sum", "up_sum")};
+        sum = ${gated("sum", "other_sum")};
+% elif cosines:
+        sum = sum * ${cosines.load(f"m * {N} + n")} + (own % 2 ? other_sum : -other_sum) * ${sines.load(f"m * {N} + n")};
 % endif
         ${y.store(f"m * {N} + n", "sum", column="n")};
     }

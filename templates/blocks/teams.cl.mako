@@ -13,7 +13,7 @@ static inline float4 code_in(uint4 quads, int b) {
     return as_float4((quads >> b / 2 * 16 & 255u << b % 2 * 8) | as_uint(base)) - (base + ${block.zero});
 }
 
-${kernel("product", x, *([gain] if gain else []), packed.read_only, y, items=[group * packing.panels, cdiv(M, rows)], local=[group, 1])} {
+${kernel("product", x, *filter(None, [gain, cosines, sines]), packed.read_only, y, items=[group * packing.panels, cdiv(M, rows)], local=[group, 1])} {
     const uint me = get_local_id(0), t = me % 4, column = me % 32 / 4 * 4, split = me / 32;
     const int panel = get_group_id(0), m0 = get_group_id(1) * ${rows};
     ${frame.start(packed, SPLIT, DEPTH)}

@@ -5,7 +5,8 @@ product and one rotation, in which the values turn by an angle of 0.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ class Llama:
         x = self.embedding.look_up(g, tokens).reshape((batch * count, self.width))
         start = pasts[0].shape[2] if pasts[0] else 0
         tables = g.RotaryTables(g.constant(self.frequencies, name="frequencies"), start=start, count=count)
-        is_cut = set(wanted) == {"logits"}
+        is_cut = set(wanted) <= {"logits", "next_token"}
         for layer, past in zip(self.layers, pasts, strict=True):
             g.label = f"{prefix}{layer.name}.attn"
             attended, present = self._attend(g, layer, x, batch, count, past, tables)
@@ -122,8 +123,10 @@ class Llama:
             x = self._feed(g, layer, x) + x
         g.label = f"{prefix}output"
         x = self._normalised(g, x, self.gain)
-        results = {
-            "logits": lambda: self.head.apply(g, x if is_cut else _last_token(g, x, batch, count)),
+        logits = cache(lambda: self.head.apply(g, x if is_cut else _last_token(g, x, batch, count)))
+        results: dict[str, Callable[[], Value]] = {
+            "logits": logits,
+            "next_token": lambda: g.ArgMax(logits(), 1, output_type="int32").reshape((batch, 1)),
             "all_logits": lambda: self.head.apply(g, x).reshape((batch, count, self.vocabulary)),
             "hidden": lambda: x.reshape((batch, count, self.width)),
         }

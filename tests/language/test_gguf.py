@@ -132,3 +132,13 @@ def test_a_model_generates_on_the_device(tiny_llama):
         model([[50]])
     model.reset()
     np.testing.assert_allclose(model(TOKENS[:1, :5])["logits"][0], wanted[4], atol=5e-5)
+
+
+def test_the_likeliest_token_can_be_fed_back(tiny_llama):
+    made = tiny_llama("Q4_0")
+    model, text = kreg.load(made.path, outputs=["next_token"]), TOKENS[:1, :5]
+    tokens = text
+    for _ in range(6):
+        tokens = model(tokens)["next_token"]
+        assert tokens.tolist() == [[made.logits(text[0])[-1].argmax()]]
+        text = np.concatenate([text, tokens], 1)

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -125,8 +125,9 @@ class AgentSession(Session):
     def kernel(self, built: Built, entry: str, arguments: Sequence[Any]) -> _Kernel:
         return _Kernel(self.link, built.handle, entry, arguments)
 
-    def set_value(self, kernel: _Kernel, index: int, scalar: Scalar) -> None:
-        kernel.set_arg(index, scalar)
+    def set_values(self, arguments: Iterable[tuple[_Kernel, int]], scalar: Scalar) -> None:
+        for kernel, index in arguments:
+            kernel.set_arg(index, scalar)
 
     def demands(self, kernel: _Kernel) -> tuple[int, int]:
         return kernel.demands

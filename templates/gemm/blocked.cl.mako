@@ -79,7 +79,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
     const int first_panel = task_column * ${panels} / ${across}, panels = (task_column + 1) * ${panels} / ${across} - first_panel;
     ${vec} sums[${most_panels * most_tiles if carries else 1}][${(round_up(MR, FEW) if open_rows else tile_rows) * NV}];
 % if not in_place:
-    float block[${most_tiles * tile_rows}][${pitch}] __attribute__((aligned(64)));
+    float block[${most_tiles * tile_rows * pitch}] __attribute__((aligned(64)));
 % endif
     for (int step = 0; step < ${blocks}; step++) {
 % if filter_rows:
@@ -105,7 +105,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
 % if filter_rows:
             for (int row = 0; row < ${filter_rows}; row++) {
                 const int r = step * ${filter_rows} + row;
-                float *to = block[i] + row * ${S * channels};
+                float *to = block + i * ${pitch} + row * ${S * channels};
 % if gemm.cols.dilation == 1 and gemm.pixel_stride == channels:
                 if (${gemm.inside("top", "left", "r", "0")} && ${gemm.inside("top", "left", "r", str(S - 1))}) {
                     const int from = origin + ${gemm.tap_offset("r", "0")};
@@ -124,11 +124,11 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
 % endif
 % if not same(last_depth, depth):
             if (count < ${depth}) {
-                ${copy_tap("block[i]", "channel", last_depth)}
+                ${copy_tap(f"block + i * {pitch}", "channel", last_depth)}
                 continue;
             }
 % endif
-            ${copy_tap("block[i]", "channel", depth)}
+            ${copy_tap(f"block + i * {pitch}", "channel", depth)}
 % endif
         }
 % endif
@@ -138,7 +138,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
             for (int i = 0; i < tiles; i++) {
                 const int own = (first_tile + i) * ${tile_rows}, m0 = ${"own" if open_rows else f"min(own, {gemm.m - tile_rows})"};
                 ${vec} *tile = sums[${f"p * {most_tiles} + i" if carries else 0}];
-<% rows = f"{a} + ({gemm.a_start('batch')}m0 * {pitch} + k0)" if in_place else f"block[i * {tile_rows}]" %>\
+<% rows = f"{a} + ({gemm.a_start('batch')}m0 * {pitch} + k0)" if in_place else f"block + i * {tile_rows * pitch}" %>\
 % if open_rows:
                 if (m0 + ${MR} > ${gemm.m}) {
                     for (int row = 0; m0 + row < ${gemm.m}; row += ${FEW})

@@ -31,11 +31,11 @@ ${kernel("gather_rows", x, x_zero, held.rows, items=[held.all_rows * cdiv(depth,
     const int m = get_global_id(0) / ${cdiv(depth, run)}, k = get_global_id(0) % ${cdiv(depth, run)} * ${run};
     if (m >= ${held.all_rows}) return;
     const int tap = k / ${gemm.channels}, r = tap / ${gemm.cols.taps}, s = tap % ${gemm.cols.taps};
-    ${vector("int", run)} values = k < ${gemm.k} ? ${x_zero.load(0)} : ${-held.x_shift};
+    ${vector("int", run)} values = k < ${gemm.k} ? ${x_zero.load(0)} + ${held.x_shift} : 0;
     if (k < ${gemm.k} && ${gemm.inside(f"({gemm.top('m')})", f"({gemm.left('m')})", "r", "s")}) {
-        values = ${x.load(f"{gemm.origin('m')} + {gemm.tap_offset('r', 's')} + k % {gemm.channels}", run, aligned=True)};
+        values = ${x.load(f"{gemm.origin('m')} + {gemm.tap_offset('r', 's')} + k % {gemm.channels}", run, aligned=True)} + ${held.x_shift};
     }
-    *(__global ${terms} *)((__global ${held.x_type} *)rows + m * ${depth} + k) = convert_${terms}(values + ${held.x_shift});
+    *(__global ${terms} *)((__global ${held.x_type} *)rows + m * ${depth} + k) = convert_${terms}(values);
 }
 % endif
 

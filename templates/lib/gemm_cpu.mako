@@ -34,9 +34,9 @@ static inline __attribute__((always_inline)) void ${name}(${vec} *sums, bool fre
 }
 </%def>
 
-## OpenCL's own prefetch() does nothing on the CPU runtimes; clang's does.
+## OpenCL's own prefetch() does nothing on the CPU runtimes; clang's does. Mesa's compiler fails on that one.
 <%def name="define_fetch()">
-% if device.kind == "cpu":
+% if device.kind == "cpu" and device.platform != "rusticl":
 #ifdef __clang__
 #define FETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
 #endif

@@ -9,7 +9,7 @@ ${kernel("pad", x, y, items=[y.size // VEC], local=[WG])} {
 % for axis in range(x.rank):
     const uint at${axis} = i / ${y.strides[axis]} % ${y.shape[axis]} - ${paddings[axis][0]};
 % endfor
-    ${vector("int", VEC)} value = ${fill};
-    if (${" && ".join(inside) or "true"}) value = ${x.load(index, VEC)};
-    ${y.store("i", "value", VEC)};
+    const ${vector("int", VEC)} padding = ${fill};
+    if (${" && ".join(inside) or "true"}) ${y.store("i", x.load(index, VEC), VEC)};
+    else ${y.store("i", "padding", VEC)};
 }

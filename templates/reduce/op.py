@@ -47,7 +47,7 @@ def bias_grad_shape(x: Tensor, data_format: str) -> dict[str, Any]:
 
 
 def total(x: Array, axes: Shape, y: Tensor) -> Array:
-    return x.sum(axes, dtype=x.dtype).reshape(y.shape)
+    return np.reshape(x.sum(axes, dtype=x.dtype), y.shape)
 
 
 def mean(x: Array, axes: Shape, y: Tensor, reduction: Reduction) -> Array:
@@ -58,7 +58,7 @@ def mean(x: Array, axes: Shape, y: Tensor, reduction: Reduction) -> Array:
 
 
 def product(x: Array, axes: Shape, y: Tensor) -> Array:
-    return x.prod(axes, dtype=x.dtype).reshape(y.shape)
+    return np.reshape(x.prod(axes, dtype=x.dtype), y.shape)
 
 
 def _limits(x: Array) -> tuple[float, float]:

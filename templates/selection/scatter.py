@@ -26,7 +26,7 @@ def shape(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> dict[s
 
 def reference(x: Array, indices: Array, updates: Array, reduction: str) -> Array:
     """An index outside the rows is passed over."""
-    y, inside = x.copy(), (indices >= 0) & (indices < len(x))
+    y, inside = x.astype(np.result_type(x, updates)), (indices >= 0) & (indices < len(x))
     if reduction == "replace":
         rows, last = np.unique(indices[inside][::-1], return_index=True)
         y[rows] = updates[inside][::-1][last]

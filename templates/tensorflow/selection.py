@@ -3,8 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import ml_dtypes
 import numpy as np
 
+from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import Unsupported
 from kreg.core.window import window
 from kreg.graph.builder import Builder, Value
@@ -38,6 +40,15 @@ def scatter(g: Builder, x: Value, indices: Value, updates: Value, *, reduction: 
 
 def scatter_into_zeros(g: Builder, indices: Value, updates: Value, shape: Value) -> Value:
     return scatter(g, g.constant(np.zeros(shape.array), updates.dtype), indices, updates, reduction="add")
+
+
+def segments(g: Builder, x: Value, ids: Value, count: Value, *, reduction: str) -> Value:
+    """A segment that no row falls in keeps the value that the reduction starts from."""
+    limits = (ml_dtypes.iinfo if "int" in x.dtype else ml_dtypes.finfo)(numpy_dtype(x.dtype))
+    start = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
+    return g.ScatterRows(
+        g.filled((count.array.item(), *x.shape[ids.rank :]), start, x.dtype), ids, x, reduction=reduction
+    )
 
 
 def reverse_sequence(g: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:

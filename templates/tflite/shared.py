@@ -31,6 +31,10 @@ def scatter_nd(g: Builder, inputs: list[Value]) -> Value:
     return selection.scatter_into_zeros(g, *floats(inputs))
 
 
+def segments(g: Builder, inputs: list[Value], reduction: str) -> Value:
+    return selection.segments(g, *floats(inputs), reduction=reduction)
+
+
 def reverse_sequence(g: Builder, inputs: list[Value], seq_dim: int, batch_dim: int) -> Value:
     return selection.reverse_sequence(g, *floats(inputs), seq_dim=seq_dim, batch_dim=batch_dim)
 

@@ -83,6 +83,8 @@ def test_selections_and_spectra_agree_with_tensorflow(tmp_path, form):
             "spectrum": tf.abs(tf.signal.stft(tf.reshape(x, [1, 64]), 16, 8)),
             "volume": tf.nn.conv3d_transpose(tf.reshape(x, [1, 2, 4, 4, 2]), filters, [1, 4, 7, 8, 3], 2),
         }
+        for name in ("sum", "prod", "max", "min"):
+            results[name] = getattr(tf.math, f"unsorted_segment_{name}")(x, [0, 3, -1, 1] * 4, 5)
         if form == "saved":
             results["at"] = tf.nn.max_pool_with_argmax(tf.reshape(x, [2, 4, 4, 2]), 3, 2, "SAME")[1]
             results["best"] = tf.image.combined_non_max_suppression(x[None, :, None], x[None], 3, 7, 0.2, 0.0)[0]

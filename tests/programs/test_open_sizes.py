@@ -180,3 +180,19 @@ def test_an_update_leaves_its_input_as_it_was():
     want = np.concatenate([part, 2 * x[:, 2:3], part, 2 * x[:, 5:]], 1)
     np.testing.assert_array_equal(both(x, part), want - 2 * x)
     np.testing.assert_array_equal(kreg.ops.UpdateSlice(x, part, axis=1, start=4)[:, :4], normal(4, 6)[:, :4])
+
+
+def test_sums_and_products_of_sizes_need_no_fixed_size(onnx_file, by_runtime):
+    text = """g (float[B, L, 4] x) => (float[N, 4] y, float[M] z) {
+        outer = Shape <end = 2> (x) rows = ReduceProd <keepdims = 0> (outer) both = ReduceSum <keepdims = 0> (outer)
+        first = Unsqueeze (rows, zero) flat = Concat <axis = 0> (first, four) r = Reshape (x, flat) y = Relu (r)
+        end = Unsqueeze (both, zero) all = Reshape (x, rest) z = Slice (all, zero, end)
+    }"""
+    path = onnx_file(text, zero=[0], four=[4], rest=[-1])
+    model = kreg.load(path)
+    for shape in [(2, 5), (3, 7), (2, 6)]:
+        model(normal(*shape, 4))
+    before = built()
+    for shape in [(4, 9), (5, 2)]:
+        agree(model(normal(*shape, 4)), by_runtime(path, x=normal(*shape, 4)))
+    assert built() == before

@@ -90,7 +90,7 @@ def bind(g: Builder, operation: Operation, inputs: list[Any]) -> Sequence[Any]:
     scope["x"] = inputs[0] if inputs else None
     if mapping.hook:
         mapping.hook.require_fixed_sizes(lambda: any_open(inputs))
-    returned = mapping.hook(scope) if mapping.hook else _by_table(mapping, scope)
+    returned = mapping.hook(scope | mapping.table.given) if mapping.hook else _by_table(mapping, scope)
     results = [result.value for result in declared] if declared[0].value else _settled(returned)
     results = [result for result in (results if isinstance(results, list) else [results]) if result is not None]
     if not results or not all(isinstance(result, Value) for result in results):

@@ -34,9 +34,9 @@ for (int key = 0; key < count; key++) {
     for (int c = 0; c < ${view.shape[-1]}; c += ${run}) {
         const int at = min(c, ${view.shape[-1] - run});
 % if run > 1:
-        vstore${run}(${tensor.load("from + at", run)}, 0, block[key] + at);
+        vstore${run}(${tensor.load("from + at", run)}, 0, block + key * ${pitch} + at);
 % else:
-        block[key][at] = ${tensor.load(f"from + at * {view.step}")};
+        block[key * ${pitch} + at] = ${tensor.load(f"from + at * {view.step}")};
 % endif
     }
 }
@@ -48,7 +48,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
     const int first_row = (${cdiv(T, rows) - 1} - get_global_id(0)) * ${rows}, head = get_global_id(1);
     ${scores.find_head("head")}
     ${vec} asked[${D * NV}], sums[${round_up(E, MR) * NV}], powers[${TILES * MR * NV}], top[${NV}], total[${NV}], kept[${NV}];
-    float block[${TILES * MR}][${pitch}] __attribute__((aligned(64)));
+    float block[${TILES * MR * pitch}] __attribute__((aligned(64)));
     for (int i = 0; i < ${TILES * MR * pitch // width}; i++) ((${vec} *)block)[i] = 0;
 % if is_open(T):
     // The tile may be far taller than a call's queries. Its idle lanes hold zeros, and skip the softmax.
@@ -67,7 +67,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
     for (int first_key = 0; first_key < end; first_key += ${TILES * MR}) {
         const int count = min(end - first_key, ${TILES * MR});
         ${copy_block(k, keys, plan.module("lib/vectors.py"))}
-        for (int key = 0; key < count; key += ${MR}) multiply(powers + key * ${NV}, 0, block[key], ${pitch}, 1, asked, ${D});
+        for (int key = 0; key < count; key += ${MR}) multiply(powers + key * ${NV}, 0, block + key * ${pitch}, ${pitch}, 1, asked, ${D});
         for (int j = 0; j < ${live_vectors}; j++) {
             const int row = first_row + j * ${width};
             ${vec} higher = top[j], added = 0;
@@ -91,7 +91,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
             top[j] = higher;
         }
         ${copy_block(v, values, plan.module("lib/vectors.py"))}
-        for (int e = 0; e < ${E}; e += ${MR}) multiply(sums + e * ${NV}, kept, block[0] + e, 1, ${pitch}, powers, count);
+        for (int e = 0; e < ${E}; e += ${MR}) multiply(sums + e * ${NV}, kept, block + e, 1, ${pitch}, powers, count);
     }
     for (int e = 0; e < ${E}; e++) {
         for (int j = 0; j < ${live_vectors}; j++) sums[e * ${NV} + j] = ${scores.normalised(f"sums[e * {NV} + j]", "total[j]", vec)};

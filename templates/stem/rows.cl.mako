@@ -19,21 +19,21 @@ ${kernel("pack", w, packed, items=[packed.size], once=True)} {
 
 ${kernel("stem", x, packed, y, items=[P, N], local=[1, 1])} {
     const int p = get_global_id(0), image = get_global_id(1);
-    float strip[${columns}][${R}][${C}];
+    float strip[${columns * R * C}];
     for (int r = 0; r < ${R}; r++) {
         const int row = p * ${rows.stride} - ${rows.before} + r * ${rows.dilation};
         const int from = ((image * ${H} + row) * ${W} - ${cols.before}) * ${C};
         const int first = ${min(cols.before, columns)}, end = (uint)row < ${H} ? ${min(cols.before + W, columns)} : first;
-        for (int i = 0; i < first; i++) for (int c = 0; c < ${C}; c++) strip[i][r][c] = 0;
-        for (int i = first; i < end; i++) for (int c = 0; c < ${C}; c++) strip[i][r][c] = ${x.load(f"from + i * {C} + c")};
-        for (int i = end; i < ${columns}; i++) for (int c = 0; c < ${C}; c++) strip[i][r][c] = 0;
+        for (int i = 0; i < first; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = 0;
+        for (int i = first; i < end; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = ${x.load(f"from + i * {C} + c")};
+        for (int i = end; i < ${columns}; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = 0;
     }
     for (int own = 0; own < ${Q}; own += ${pixels}) {
         // The last tile moves back to end on the last pixel.
         const int q = min(own, ${Q - pixels});
         for (int panel = 0; panel < ${panels}; panel++) {
             ${vec} sums[${pixels * NV}];
-            multiply(sums, true, strip[q * ${cols.stride}][0], (__global const ${vec} *)packed + panel * ${gemm.k * NV}, ${gemm.k}, packed);
+            multiply(sums, true, strip + q * ${cols.stride * R * C}, (__global const ${vec} *)packed + panel * ${gemm.k * NV}, ${gemm.k}, packed);
             #pragma unroll
             for (int i = 0; i < ${pixels * NV}; i++) {
                 const int m = (image * ${P} + p) * ${Q} + q + i / ${NV}, n = panel * ${NR} + i % ${NV} * ${width};

@@ -27,7 +27,8 @@ from kreg.check.suite import Test, Tester, ruled_out
 from kreg.codegen import lower
 from kreg.core.plan import Plan
 from kreg.registry import Kernel, load_registry
-from kreg.runtime.devices import pick_device
+from kreg.runtime.devices import pick_device, standing_in_for
+from kreg.runtime.profiles import read_target
 from kreg.tune.selection import Selector
 
 NAME = r"[A-Za-z_]\w*"
@@ -171,11 +172,14 @@ def main() -> None:
     parser.add_argument("--mutants", type=int, default=220)
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="templates with this in their paths")
     parser.add_argument("--device")
+    parser.add_argument("--target", help="test as for this profile, which gives a phone's kernels all their cases")
     parser.add_argument("--log", type=Path, help="append each fate here, and skip the mutants already in it")
     options = parser.parse_args()
     device = pick_device(options.device)
     if device.kind != "cpu":
         parser.error("mutants crash and hang: choose a CPU with --device")
+    if options.target:
+        device = standing_in_for(read_target(options.target), options.device)
     logged = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     done = {row["mutant"]: row for row in map(json.loads, logged)}
     with contextlib.closing(LocalRunner(device)) as runner, contextlib.closing(Sanitizer(device, 10)) as sanitizer:

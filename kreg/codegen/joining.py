@@ -166,5 +166,5 @@ def join(launches: Sequence[BoundLaunch], device: Device) -> Plan:
     counters = Buffer(COUNTERS, "packed", "uint32", (len(launches) * (cores + 1) + 1) * _LINE)
     buffers = (counters, *(Buffer(name, "scratch", "uint8", 0) for name in names))
     values: list[Any] = list(sizes.values())
-    args = (COUNTERS, *names, *(Scalar("int32", size) for size in values))
+    args: tuple[str | Scalar, ...] = (COUNTERS, *names, *(Scalar("int32", size) for size in values))
     return Plan((Program(source),), buffers, (Launch(0, "joined", args, (cores,), (1,)),))

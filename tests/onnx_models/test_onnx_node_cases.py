@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from kreg import KregError, Unsupported
+from kreg import KregError, Unsupported, load
 
 onnx = pytest.importorskip("onnx")
 SHARDS = 4
@@ -90,3 +90,47 @@ def test_a_sample_of_functions_passes_or_is_refused(cases, registry):
 @pytest.mark.slow
 def test_every_function_passes_or_is_refused(cases, registry):
     assert count_passes([case for case in cases if is_composite(case, registry)], registry) >= 600
+
+
+def stretched(inputs, axis, extra):
+    """Each axis that is as long as that of the first input repeats some of its elements."""
+    extent = inputs[0].shape[axis]
+    places = np.arange(extent + extra) % extent
+    return [x[np.ix_(*(places if n == extent else np.arange(n) for n in x.shape))] if x.ndim else x for x in inputs]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("axis", [0, -1])
+def test_open_sizes_give_what_fixed_ones_do(cases, registry, tmp_path, axis):
+    def outcome(model, inputs):
+        try:
+            return list(model(*inputs).values())
+        except KregError:
+            return None
+
+    compared = 0
+    for case in [case for case in cases if not is_composite(case, registry)][axis % 10 :: 10]:
+        model, path = onnx.ModelProto.FromString(case.model.SerializeToString()), tmp_path / f"{case.name}.onnx"
+        if not model.graph.input or not all(port.type.HasField("tensor_type") for port in model.graph.input):
+            continue
+        inputs = list(map(as_array, case.data_sets[0][0]))
+        if not (inputs[0].ndim and inputs[0].size) or any(x.dtype.kind not in "biuf" for x in inputs):
+            continue
+        for port in (*model.graph.input, *model.graph.output):
+            for size in port.type.tensor_type.shape.dim:
+                size.Clear()
+        onnx.save(model, path)
+        try:
+            reused, fresh = load(path), load(path)
+        except KregError:
+            continue
+        *_, got = (outcome(reused, stretched(inputs, axis, extra)) for extra in (1, 2, 5))
+        want = outcome(fresh, stretched(inputs, axis, 5))
+        assert (got is None) == (want is None), case.name
+        is_random = model.graph.node[0].op_type in ("Dropout", "Bernoulli", "RandomUniformLike")
+        for ours, theirs in zip(got, want, strict=True) if got and not is_random else ():
+            np.testing.assert_allclose(
+                ours.astype(float), theirs.astype(float), 2e-3, 1e-5, err_msg=case.name, strict=True
+            )
+        compared += bool(got)
+    assert compared > 30

@@ -196,3 +196,32 @@ def test_sums_and_products_of_sizes_need_no_fixed_size(onnx_file, by_runtime):
     for shape in [(4, 9), (5, 2)]:
         agree(model(normal(*shape, 4)), by_runtime(path, x=normal(*shape, 4)))
     assert built() == before
+
+
+def test_a_convolutional_network_takes_any_batch(onnx_file, by_runtime):
+    text = """g (float[B, 3, 9, 9] x) => (float[B, 8, 4, 4] y) {
+        a = Conv <pads = [1, 1, 1, 1]> (x, first) r = Relu (a)
+        d = Conv <pads = [1, 1, 1, 1], group = 8> (r, each)
+        y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (d)
+    }"""
+    path = onnx_file(text, first=normal(8, 3, 3, 3), each=normal(8, 1, 3, 3))
+    model = kreg.load(path)
+    for batch in (2, 3, 4):
+        model(normal(batch, 3, 9, 9))
+    before = built()
+    for batch in (17, 5):
+        agree(model(normal(batch, 3, 9, 9)), by_runtime(path, x=normal(batch, 3, 9, 9)))
+    assert built() == before
+
+
+def test_a_shape_that_recurs_soon_gets_the_kernel_that_needs_fixed_sizes(onnx_file, tmp_path):
+    (registry := tmp_path / "registry.toml").write_text("[kernel.MatMul.blocked]\nopen_sizes = []\n")
+    x, w = normal(12, 8), normal(8, 8)
+    model = kreg.load(onnx_file("g (float[N, 8] x) => (float[N, 8] y) { y = MatMul (x, w) }", w=w), registry=registry)
+    for rows in (9, 10):
+        model(x[:rows])
+    calls, counts = model._runner.engine.calls, []
+    for _ in range(3):
+        agree(model(x), {"y": x @ w})
+        counts.append(len(calls))
+    assert np.diff(counts).tolist() == [0, 1]

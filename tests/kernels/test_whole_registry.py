@@ -22,9 +22,9 @@ def pocl(cpu_devices):
     return next(filter(is_pocl, cpu_devices[1:]), None) or pytest.skip("PoCL is not installed beside another runtime")
 
 
-def test_every_kernel_passes(kreg_cli, registry, cpu_devices):
-    # PoCL takes a second a build, so it gets fewer cases of each kernel.
-    rows = passing(kreg_cli, registry, cpu_devices[0], registry.names, "--all", *["--quick"] * is_pocl(cpu_devices[0]))
+@pytest.mark.parametrize("flags", [["--quick"], pytest.param([], marks=pytest.mark.thorough)], ids=["quick", "default"])
+def test_every_kernel_passes(kreg_cli, registry, cpu_devices, flags):
+    rows = passing(kreg_cli, registry, cpu_devices[0], registry.names, "--all", *flags)
     assert {row["origin"] for row in rows} >= {"captured", "derived", "edge"}
 
 

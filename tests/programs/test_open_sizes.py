@@ -215,7 +215,9 @@ def test_a_convolutional_network_takes_any_batch(onnx_file, by_runtime):
 
 
 def test_a_shape_that_recurs_soon_gets_the_kernel_that_needs_fixed_sizes(onnx_file, tmp_path):
-    (registry := tmp_path / "registry.toml").write_text("[kernel.MatMul.blocked]\nopen_sizes = []\n")
+    (registry := tmp_path / "registry.toml").write_text(
+        '[kernel.MatMul.blocked]\nlike = "MatMul.blocked"\nopen_sizes = []\n'
+    )
     x, w = normal(12, 8), normal(8, 8)
     model = kreg.load(onnx_file("g (float[N, 8] x) => (float[N, 8] y) { y = MatMul (x, w) }", w=w), registry=registry)
     for rows in (9, 10):

@@ -27,20 +27,28 @@ def shape(x: Tensor, cosines: Tensor, sines: Tensor, x_view: Any) -> dict[str, A
     return {"y": source.shape, "source": source, "half": source.shape[-1] // 2}
 
 
-def partners(x: Array, half: int, interleaved: bool) -> Array:
+def _partners(x: Array, interleaved: bool) -> Array:
+    half = x.shape[-1] // 2
     pairs = x.reshape(*x.shape[:-1], *((half, 2) if interleaved else (2, half)))
     first, second = np.moveaxis(pairs, -1 if interleaved else -2, 0)
     return np.stack([-second, first], -1 if interleaved else -2).reshape(x.shape)
 
 
-def reference(x: Array, cosines: Array, sines: Array, source: Strided, half: int, interleaved: bool) -> Array:
-    x = source.of_array(x)
-    return x * cosines + partners(x, half, interleaved) * sines
+def rotated(x: Array, cosines: Array, sines: Array, interleaved: bool) -> Array:
+    return x * cosines + _partners(x, interleaved) * sines
 
 
-def magnitude(x: Array, cosines: Array, sines: Array, source: Strided, half: int, interleaved: bool) -> Array:
-    x = source.of_array(x)
-    return np.abs(x * cosines) + np.abs(partners(x, half, interleaved) * sines)
+def rotated_sizes(x: Array, cosines: Array, sines: Array, interleaved: bool) -> Array:
+    """As `rotated`, but neither term cancels the other."""
+    return np.abs(x * cosines) + np.abs(_partners(x, interleaved) * sines)
+
+
+def reference(x: Array, cosines: Array, sines: Array, source: Strided, interleaved: bool) -> Array:
+    return rotated(source.of_array(x), cosines, sines, interleaved)
+
+
+def magnitude(x: Array, cosines: Array, sines: Array, source: Strided, interleaved: bool) -> Array:
+    return rotated_sizes(source.of_array(x), cosines, sines, interleaved)
 
 
 def samples(pick: Picker) -> Sample:

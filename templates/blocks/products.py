@@ -8,7 +8,7 @@ import numpy as np
 from kreg.core.case import Array
 from kreg.core.dtypes import numpy_dtype
 
-from ..attention.rotary import partners
+from ..attention.rotary import rotated, rotated_sizes
 from .formats import CHUNK, BlockFormat, dequantized, reach
 
 _SLAB = 1 << 20  # the bytes of blocks that are decoded at a time
@@ -30,14 +30,8 @@ def _silu(x: Array) -> Array:
     return x / (1 + np.exp(-x))
 
 
-def _turned(y: Array, cosines: Array | None, sines: Array | None) -> Array:
-    return y if cosines is None or sines is None else y * cosines + partners(y, y.shape[-1] // 2, True) * sines
-
-
-def _turned_bound(bound: Array, cosines: Array | None, sines: Array | None) -> Array:
-    if cosines is None or sines is None:
-        return bound
-    return bound * np.abs(cosines) + np.abs(partners(bound, bound.shape[-1] // 2, True) * sines)
+def _turned(turn: Callable[..., Array], y: Array, cosines: Array | None, sines: Array | None) -> Array:
+    return y if cosines is None else turn(y, cosines, sines, interleaved=True)
 
 
 def product(
@@ -52,7 +46,7 @@ def product(
 ) -> Array:
     x = _normed(x, gain, epsilon)
     y = _times(x, w, block)
-    return _turned(y, cosines, sines) if up is None else _silu(y) * _times(x, up, block)
+    return _turned(rotated, y, cosines, sines) if up is None else _silu(y) * _times(x, up, block)
 
 
 def magnitude(
@@ -69,7 +63,7 @@ def magnitude(
     x = _normed(x, gain, epsilon)
     sizes = np.abs(x).reshape(*x.shape[:-1], K // 16, 16).sum(axis=-1)
     if up is None:
-        return _turned_bound(_times(sizes, w, block, reach), cosines, sines)
+        return _turned(rotated_sizes, _times(sizes, w, block, reach), cosines, sines)
     by_gate = _SLOPE * _times(sizes, w, block, reach) * np.abs(_times(x, up, block))
     return by_gate + np.abs(_silu(_times(x, w, block))) * _times(sizes, up, block, reach)
 
@@ -116,6 +110,6 @@ def rounding_margin(
         return np.max([_moved(x, steps, doubt, rows, block) for steps, doubt in roundings], axis=0)
 
     if up is None:
-        return _turned_bound(moved(w), cosines, sines)
+        return _turned(rotated_sizes, moved(w), cosines, sines)
     by_up = moved(up)
     return _SLOPE * moved(w) * (np.abs(_times(x, up, block)) + by_up) + np.abs(_silu(_times(x, w, block))) * by_up

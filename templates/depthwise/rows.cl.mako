@@ -17,10 +17,9 @@ def taps_of(tile):
                 reached.setdefault(col, []).append((q, s))
     return end - first, tuple((col, tuple(reached[col])) for col in sorted(reached))
 
-kinds = {}
-for tile in range(across):
-    kinds.setdefault(taps_of(tile), []).append(tile)
-numbers = [list(kinds).index(taps_of(tile)) for tile in range(across)]
+tiles = [taps_of(tile) for tile in range(across)]
+kinds = list(dict.fromkeys(tiles))
+numbers = map(kinds.index, tiles)
 %>
 __constant ushort kind_of_tile[] = {${", ".join(map(str, numbers))}};
 

@@ -67,7 +67,7 @@ class Model:
         return runner(inputs, own_batch({key: self._slots[key] for key in inputs}, inputs))
 
     def _gather(self, arrays: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-        if not named and len(arrays) == len(self._in_order) and all(type(x) is np.ndarray for x in arrays):
+        if not named and len(arrays) == len(self._in_order) and not (arrays and isinstance(arrays[0], Mapping)):
             return dict(zip(self._in_order, arrays, strict=True))
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             return self._gather((), {**arrays[0], **named})

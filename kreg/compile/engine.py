@@ -22,8 +22,8 @@ from kreg.graph.graph import Graph, Layer
 from kreg.registry import Registry, load_registry
 from kreg.runtime.calls import CallerQueue, DeviceCall
 from kreg.runtime.devices import pick_device
-from kreg.runtime.joining import JoinedPipeline, is_worth_joining
-from kreg.runtime.pipeline import Pipeline, StageRefused
+from kreg.runtime.joining import pipeline_for
+from kreg.runtime.pipeline import StageRefused
 from kreg.runtime.session import Session
 from kreg.store.results import Results
 from kreg.tune.selection import Selector
@@ -48,7 +48,7 @@ class ArrayCall:
         schedule = batches.planned.schedule
         # The graph holds weights of its own, and the pipeline's are shared.
         self._batches = replace(batches, planned=replace(batches.planned, graph=Graph(), layers=()))
-        self._pipeline = (JoinedPipeline if is_worth_joining(session.device, schedule) else Pipeline)(session, schedule)
+        self._pipeline = pipeline_for(session, schedule)
         self._samples, self._lock = samples, threading.Lock()
         self._names, self.nbytes = list(schedule.inputs), schedule.peak_bytes
         inputs = dict(zip(self._names, examples, strict=True))

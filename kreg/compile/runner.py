@@ -85,7 +85,7 @@ class Segment:
 
 
 class _WholeCall(NamedTuple):
-    """All that a call did, if that was to pass NumPy arrays like these to one call of the engine's."""
+    """All that a call did, if that was to pass arrays like these to one call of the engine's."""
 
     forms: list[tuple[Any, ...]]
     key: Hashable
@@ -227,7 +227,7 @@ class ModelRunner:
                 entry = self.engine.build(
                     key, graph, given, options, batching=Batching(self._memory, splits, bool(batch))
                 )
-            if splits and not batch and all(type(array) is np.ndarray for array in arrays):
+            if splits and not batch and any(map(is_on_device, arrays)) == any(map(is_on_device, given)):
                 self._latest = _WholeCall(_forms(dict(zip(keys, arrays, strict=True))), key, segment)
             arrays = [*arrays, *entry.call(given)]
         return segment, _checked_results(segment, arrays)
@@ -351,7 +351,13 @@ def _checked_results(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
 
 
 def _forms(inputs: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-    return [(key, type(x) is np.ndarray and (x.shape, x.dtype)) for key, x in inputs.items()]
+    return [(key, _form(x)) for key, x in inputs.items()]
+
+
+def _form(x: Any) -> Hashable:
+    if type(x) is np.ndarray:
+        return x.shape, x.dtype
+    return (x.shape, x.dtype, x.strides, x.queue) if is_on_device(x) else object()  # which equals nothing
 
 
 def _spec(value: Value) -> Tensor:

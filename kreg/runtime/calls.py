@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from kreg.core.case import Arrays
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.errors import KregError
 from kreg.core.schedule import Place, Schedule
 from kreg.runtime.drivers import cl
+from kreg.runtime.joining import RUNS_BEFORE_JOINING, is_worth_joining, try_joining
 from kreg.runtime.pipeline import Pipeline
-from kreg.runtime.sequence import LaunchSequence
 from kreg.runtime.session import Session
 
 # isort: split
@@ -79,39 +80,52 @@ class DeviceCall:
             self._outputs.append((location, users, layout))
             taken.add(location)
         self._copies = any(users is None for _, users, _ in self._outputs)
-        # Only the last launch needs an event, for the results to carry.
-        leading = pipeline.executables.copy()
-        self._final = leading.pop().calls if leading and not leading[-1].host else []
-        self._queue_leading = LaunchSequence(session, leading)
-        self._ran = False
+        self._runs, self.is_joined = 0, False
+        self._joins_at = RUNS_BEFORE_JOINING if is_worth_joining(session.device, schedule) else None
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        queue, buffers, results, events = self._queue, {}, [], []
         with self._lock:
-            for array, (location, users) in zip(arrays, self._inputs, strict=True):
-                usual = type(array) is DeviceArray and array.queue is queue and array.size and not array.offset
-                buffers[location] = buffer = array.base_data if usual else self._buffer(array)
-                for executable, name in users:
+            results = self._run(arrays)
+            self._runs += 1
+            if self._runs == self._joins_at:
+                self._join(arrays, results)
+        return results
+
+    def _join(self, arrays: Sequence[Any], results: list[Any]) -> None:
+        def fetched(outputs: list[Any]) -> Arrays:
+            return {str(index): output.get() for index, output in enumerate(outputs)}
+
+        def run_again() -> Arrays:
+            return fetched(self._run(arrays, spoil=True))
+
+        self.is_joined = try_joining(self._pipeline, self._pipeline.schedule, run_again, fetched(results))
+
+    def _run(self, arrays: Sequence[Any], spoil: bool = False) -> list[Any]:
+        queue, buffers, results = self._queue, {}, []
+        for array, (location, users) in zip(arrays, self._inputs, strict=True):
+            usual = type(array) is DeviceArray and array.queue is queue and array.size and not array.offset
+            buffers[location] = buffer = array.base_data if usual else self._buffer(array)
+            for executable, name in users:
+                executable.bind(name, buffer)
+        for location, bound, (shape, dtype, strides, size, nbytes) in self._outputs:
+            buffer = self._pool(nbytes or 4)
+            if spoil:  # the pool's memory may hold an earlier result
+                self._session.fill(buffer, 0xFFFFFFFF, 0, nbytes // 4 * 4 or 4)
+            if bound is not None:
+                buffers[location] = buffer
+                for executable, name in bound:
                     executable.bind(name, buffer)
-            for location, bound, (shape, dtype, strides, size, nbytes) in self._outputs:
-                buffer = self._pool(nbytes or 4)
-                if bound is not None:
-                    buffers[location] = buffer
-                    for executable, name in bound:
-                        executable.bind(name, buffer)
-                results.append(
-                    DeviceArray(
-                        None, shape, dtype, data=buffer, strides=strides,
-                        _fast=True, _size=size, _context=self._session.context, _queue=queue,
-                    )
-                )  # fmt: skip
-            self._queue_leading()
-            for kernel, items, local in self._final:
-                events = [cl.enqueue_nd_range_kernel(queue, kernel, items, local)]
-            if self._copies or not (self._ran and events):
-                events = [self._conclude(buffers, results)]
+            results.append(
+                DeviceArray(
+                    None, shape, dtype, data=buffer, strides=strides,
+                    _fast=True, _size=size, _context=self._session.context, _queue=queue,
+                )
+            )  # fmt: skip
+        event = self._pipeline.enqueue_with_event()
+        if self._copies or not (self._runs and event):
+            event = self._conclude(buffers, results)
         for result in results:
-            result.events = events.copy()
+            result.events = [event]
         return results
 
     def _buffer(self, array: Any) -> Any:
@@ -139,8 +153,7 @@ class DeviceCall:
                 self._session.upload(result.base_data, self._pipeline.schedule.constants[location])
             elif users is None and result.size:
                 cl.enqueue_copy(self._queue, result.base_data, buffers[location], byte_count=result.nbytes)
-        if not self._ran:
-            self._ran = True
+        if not self._runs:
             self._session.finish()
             self._pipeline.save_binaries()
         return cl.enqueue_marker(self._queue)

@@ -1,4 +1,4 @@
-"""Pipelines for this machine's own cores, where a launch or a transfer costs as much as a small layer."""
+"""Pipelines that run many stages in one launch, where a launch costs as much as a small layer."""
 
 import logging
 import os
@@ -21,9 +21,9 @@ from kreg.runtime.executable import Executable
 from kreg.runtime.pipeline import Pipeline, Step
 from kreg.runtime.session import Session
 
-_RUNS_BEFORE_JOINING = 2  # the build is nearly as long as the first, which a model that is run once would not repay
+RUNS_BEFORE_JOINING = 2  # the build is nearly as long as the first, which a model that is run once would not repay
 _FEWEST_LAUNCHES = 4  # that are worth a build
-_MOST_LAUNCHES = 256  # bounds the size of one program
+_MOST_LAUNCHES = {"cpu": 256, "gpu": 32}  # bounds the size of one program
 _PAGE = 4096
 # They compute in the host's memory where it lies, and their work-groups are threads that may wait for each other.
 _PLATFORMS = ("Intel(R) OpenCL", "Portable Computing Language")
@@ -33,20 +33,41 @@ _Bound = tuple[Stage, Executable]
 
 
 def is_worth_joining(device: Device, schedule: Schedule) -> bool:
-    suits = device.kind == "cpu" and device.platform in _PLATFORMS and not (device.address or device.stand_in)
-    return suits and schedule.launches >= _FEWEST_LAUNCHES and not schedule.images and os.getenv("KREG_JOIN") != "0"
+    suits = (device.kind == "cpu" and device.platform in _PLATFORMS) or device.sm >= 70
+    suits = suits and not (device.address or device.stand_in or schedule.images)
+    return suits and schedule.launches >= _FEWEST_LAUNCHES and os.getenv("KREG_JOIN") != "0"
 
 
-class JoinedPipeline(Pipeline):
-    """Once it has been run a few times, it runs many stages in each launch, and NumPy does its transfers.
+def pipeline_for(session: Session, schedule: Schedule) -> Pipeline:
+    if not is_worth_joining(session.device, schedule):
+        return Pipeline(session, schedule)
+    return (_HostPipeline if session.device.kind == "cpu" else _JoinedPipeline)(session, schedule)
 
-    That is given up unless it gives the same bits as the stages do apart.
-    """
+
+class _JoinedPipeline(Pipeline):
+    """Once it has been run a few times, it runs many stages in each launch."""
+
+    _runs, is_joined = 0, False
+
+    def __call__(self, inputs: Mapping[str, Array]) -> Arrays:
+        if self.is_joined:
+            return self._run_joined(inputs)
+        outputs = super().__call__(inputs)
+        self._runs += 1
+        if self._runs == RUNS_BEFORE_JOINING:
+            self.is_joined = try_joining(self, self.schedule, lambda: self._run_joined(inputs), outputs)
+        return outputs
+
+    def _run_joined(self, inputs: Mapping[str, Array]) -> Arrays:
+        return super().__call__(inputs)
+
+
+class _HostPipeline(_JoinedPipeline):
+    """For this machine's own cores, where a transfer costs as much as a launch. So NumPy does those."""
 
     def __init__(self, session: Session, schedule: Schedule) -> None:
         self._memory: dict[int, Array] = {}
         super().__init__(session, schedule)
-        self._runs, self.is_joined = 0, False
         self._inputs = [(name, self._view(port)) for name, port in schedule.inputs.items() if port.location]
         self._outputs = [(name, self._view(port), numpy_dtype(port.dtype)) for name, port in schedule.outputs.items()]
         self._narrows = any(port.dtype != port.tensor.dtype for port in schedule.inputs.values())
@@ -60,15 +81,6 @@ class JoinedPipeline(Pipeline):
         if not isinstance(at := port.location, Place):
             return self.schedule.constants[str(at)]
         return np.ndarray(port.tensor.shape, numpy_dtype(port.tensor.dtype), self._memory[at.arena], at.offset)
-
-    def __call__(self, inputs: Mapping[str, Array]) -> Arrays:
-        if self.is_joined:
-            return self._run_joined(inputs)
-        outputs = super().__call__(inputs)
-        self._runs += 1
-        if self._runs == _RUNS_BEFORE_JOINING:
-            self.is_joined = try_joining(self, self.schedule, lambda: self._run_joined(inputs), outputs)
-        return outputs
 
     def _run_joined(self, inputs: Mapping[str, Array]) -> Arrays:
         if self._narrows:
@@ -91,6 +103,8 @@ def try_joining(pipeline: Pipeline, schedule: Schedule, run: Callable[[], Arrays
     is_same = False
     try:
         steps = list(_joined(pipeline, apart))
+        if [executable for _, executable in steps] == pipeline.executables:
+            return False
         pipeline.launch_instead(steps)
         pipeline.spoil_activations()  # or the last run's results could pass for this one's
         outputs = run()
@@ -112,28 +126,29 @@ def try_joining(pipeline: Pipeline, schedule: Schedule, run: Callable[[], Arrays
 def _joined(pipeline: Pipeline, stages: Sequence[_Bound]) -> Iterator[Step]:
     """Raises UnusablePlan if the driver refuses one."""
     device = pipeline.session.device
-    for joinable, run in groupby(stages, lambda bound: _is_joinable(bound[0])):
-        for part in _parts(list(run), device.max_argument_bytes * 8 // device.address_bits - 1):
+    for joinable, run in groupby(stages, lambda bound: _is_joinable(bound[0], device)):
+        for part in _parts(list(run), device):
             if joinable and sum(stage.launches for stage, _ in part) >= _FEWEST_LAUNCHES:
                 yield _as_one(pipeline, part)
             else:
                 yield from ((stage.plan, executable) for stage, executable in part)
 
 
-def _is_joinable(stage: Stage) -> bool:
+def _is_joinable(stage: Stage, device: Device) -> bool:
     plan = stage.plan
-    return not plan.host and all(one.once or can_join(plan.programs[one.program], one) for one in plan.launches)
+    return not plan.host and all(one.once or can_join(plan.programs[one.program], one, device) for one in plan.launches)
 
 
-def _parts(stages: list[_Bound], most_arguments: int) -> Iterator[list[_Bound]]:
+def _parts(stages: list[_Bound], device: Device) -> Iterator[list[_Bound]]:
     """Splits a run where a kernel could take no more."""
+    most_arguments = device.max_argument_bytes * 8 // device.address_bits - 1
     start, launches, arguments = 0, 0, set[object]()
     for index, (stage, _) in enumerate(stages):
         repeated = [one for one in stage.plan.launches if not one.once]
         names = {arg for one in repeated for arg in one.args if isinstance(arg, str)}
         own: set[object] = {text for one in repeated for text in open_sizes(one)}
         own |= {at.arena if isinstance(at := stage.buffers.get(name), Place) else (index, name) for name in names}
-        if len(arguments | own) > most_arguments or launches + stage.launches > _MOST_LAUNCHES:
+        if len(arguments | own) > most_arguments or launches + stage.launches > _MOST_LAUNCHES[device.kind]:
             yield stages[start:index]
             start, launches, arguments = index, 0, set()
         launches, arguments = launches + stage.launches, arguments | own
@@ -160,5 +175,8 @@ def _as_one(pipeline: Pipeline, stages: Sequence[_Bound]) -> Step:
     ]
     plan = join(launches, session.device)
     one = Executable(session, example(plan), {name: memory for memory, name in names.items()})
+    for place in {at for stage, _ in stages for at in stage.buffers.values() if isinstance(at, Place)}:
+        if place.arena in pipeline.borrowed and arenas[place.arena] in names:
+            pipeline.users(place).append((one, names[arenas[place.arena]]))
     session.upload(one.buffers[COUNTERS], np.zeros(plan.buffers[0].size, np.uint32))
     return plan, one

@@ -44,11 +44,11 @@ class Pipeline:
     ) -> None:
         self.session, self.schedule = session, schedule
         self.executables: list[Executable] = []
-        self._borrowed = {place.arena for place in borrowed}
+        self.borrowed = {place.arena for place in borrowed}
         self.arenas = [
             session.allocate_for(schedule.images[index])
             if index in schedule.images
-            else self._allocate_arena(index, 0 if index in self._borrowed else size)
+            else self._allocate_arena(index, 0 if index in self.borrowed else size)
             for index, size in enumerate(schedule.arenas)
         ]
         self._divided, self._resident = schedule.divided_arenas, schedule.resident_constants
@@ -145,6 +145,10 @@ class Pipeline:
         """Queues one run without waiting. It may overwrite the inputs, unless the schedule keeps its ports apart."""
         self._sequence()
 
+    def enqueue_with_event(self) -> Any:
+        """Also gives an event for the end of the run, if there is a launch to ask one of."""
+        return self._sequence.with_event()
+
     @cached_property
     def _sequence(self) -> LaunchSequence:
         return LaunchSequence(self.session, self.executables)
@@ -155,7 +159,7 @@ class Pipeline:
 
     def spoil_activations(self) -> None:
         for index, arena in enumerate(self.arenas):
-            if index not in self._borrowed:
+            if index not in self.borrowed:
                 self.session.fill(arena, 0xFFFFFFFF, 0, arena.size // 4 * 4)
         self.session.finish()
 

@@ -39,7 +39,7 @@ class ResizablePipeline(Pipeline):
         self._open_arenas = {index: size for index, size in enumerate(schedule.arenas) if is_open(size)}
         self._capacities = {index: concrete.arenas[index] for index in self._open_arenas}
         self._open, self._sizes = schedule, sizes
-        self._may_join = is_worth_joining(session.device, concrete)
+        self._may_join = session.device.kind == "cpu" and is_worth_joining(session.device, concrete)
         self.launch_instead([(stage.plan, one) for stage, one in zip(schedule.stages, self.executables, strict=True)])
 
     def _index(self, steps: Sequence[Step]) -> None:

@@ -68,9 +68,22 @@ class LaunchSequence:
             self._rows[self._starts[executable] + call].items[: len(items)] = items
 
     def __call__(self) -> None:
+        self._queue_first(len(self._executables))
+
+    def with_event(self) -> Any:
+        """None if the last executable launches nothing."""
+        count, event = len(self._executables), None
+        if not count or self._executables[-1].host:
+            return self._queue_first(count)
+        self._queue_first(count - 1)
+        for call in self._executables[-1].calls:
+            event = launch_with_event(self._queue, *call)
+        return event
+
+    def _queue_first(self, count: int) -> None:
         if not self._loop:
-            for executable in self._executables:
+            for executable in self._executables[:count]:
                 executable.enqueue()
-        elif (queued := self._loop(*self._arguments, len(self._rows))) < len(self._rows):
-            for call in [call for executable in self._executables for call in executable.calls][queued:]:
+        elif (queued := self._loop(*self._arguments, self._starts[count])) < self._starts[count]:
+            for call in [call for executable in self._executables[:count] for call in executable.calls][queued:]:
                 launch_with_event(self._queue, *call)  # fails in the same way, with an exception

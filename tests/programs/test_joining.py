@@ -47,7 +47,7 @@ def test_joined_launches_do_what_they_do_apart(cpu_devices, cores):
         items = (-(-count // (3 * rows * width)) * width, rows, 3)
         launch = Launch(0, "mix_up", ("x", "y", Scalar("int32", count)), items, (width, 1, 1))
         source, places = STEP.format(factor=factor), [Pointer("arena", 4096 * (at % 2)) for at in (step, step + 1)]
-        assert can_join(Program(source), launch)
+        assert can_join(Program(source), launch, cpu_devices[0])
         launches.append(BoundLaunch(source, launch, (*places, launch.args[2])))
         back = expected[::-1]
         expected = (back * factor + np.where(back & 1, 7, factor) + np.arange(count) % width * rows).astype(np.uint32)
@@ -73,10 +73,10 @@ def test_joined_launches_do_what_they_do_apart(cpu_devices, cores):
         "#define NAME(x) my_##x\n__kernel void k() {}",
     ],
 )
-def test_a_kernel_that_needs_its_own_launch_keeps_it(text):
+def test_a_kernel_that_needs_its_own_launch_keeps_it(text, cpu_devices):
     launch = Launch(0, "k", (), (4,), (1,))
-    assert can_join(Program("__kernel void k() {}"), launch)
-    assert not can_join(Program(text), launch)
+    assert can_join(Program("__kernel void k() {}"), launch, cpu_devices[0])
+    assert not can_join(Program(text), launch, cpu_devices[0])
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from kreg.cases.binaries import binaries_of, takes_sizes
 from kreg.cases.draws import FREE, Draw
-from kreg.cases.epilogues import FORMS
 from kreg.cases.explore import Explorer, Point, Recipe, tiles_of
+from kreg.cases.probes import FORMS, VIEWS
 from kreg.codegen import lower
+from kreg.codegen.templates import takes_views
 from kreg.core.dtypes import FLOATS
 from kreg.core.errors import KregError
 from kreg.core.plan import Plan
@@ -253,7 +254,8 @@ class Designer:
             steps = dict.fromkeys([form, ""] if dtype in others else [form])
             variants = (explorer.changed(base, dtype=dtype, epilogue=step) for step in steps for base in turn)
             points += itertools.islice(filter(None, variants), 1)
-        return points
+        viewed = (explorer.changed(base, epilogue=VIEWS) for base in bases if takes_views(explorer.kernel))
+        return [*points, *itertools.islice(filter(None, viewed), self.budget.side_builds)]
 
     def _whole_product(self) -> list[Point]:
         """Nothing if it has too many problems, or needs too many builds."""

@@ -11,7 +11,7 @@ from functools import cached_property
 import msgspec
 
 from kreg.cases.draws import FREE, Draw, Pick, draw_sample, sample_problem
-from kreg.cases.epilogues import with_probe_epilogue
+from kreg.cases.probes import with_probe
 from kreg.core.device import Device
 from kreg.core.dtypes import FLOATS, PRECISIONS
 from kreg.core.errors import EntryError, KregError
@@ -223,7 +223,7 @@ class Explorer:
     def problem_of(self, sample: Sample, dtype: str, epilogue: str) -> Problem:
         problem = sample_problem(self.registry, self.op, sample, dtype, self.precision == "tf32")
         problem = self.registry.at_precision(problem, self.precision)
-        return with_probe_epilogue(self.registry, problem, epilogue) if epilogue else problem
+        return with_probe(self.registry, problem, epilogue) if epilogue else problem
 
     def _evaluate(self, rules: Sequence[Expr], scope: Mapping[str, object]) -> list[bool]:
         met = []

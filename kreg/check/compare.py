@@ -176,6 +176,10 @@ def unpacked(spec: Buffer, stored: Array, expected: Expected) -> Array:
 
 def padding_fault(spec: Buffer, stored: Array, poisoned: Callable[[Array], Array] | None = None) -> str | None:
     """The next kernel takes an output's padding for zeros. `poisoned` marks the elements that were never written."""
+    if spec.view and poisoned:
+        spec.view.select(untouched := poisoned(stored))[...] = True
+        cause = f"wrote outside its view of {spec.name}, first at index {untouched.argmin()} of the buffer"
+        return None if untouched.all() else f"{cause}; with VIEWS = True, a template must store through the accessor"
     if not spec.layout or spec.size == math.prod(spec.shape):
         return None
     layout = parse_layout(spec.layout)

@@ -13,13 +13,14 @@ import msgspec
 from threadpoolctl import threadpool_limits
 
 from kreg.cases.edge import SIMULATED_WORK, point_case
-from kreg.cases.epilogues import FORMS
 from kreg.cases.explore import Explorer, Point, Recipe
 from kreg.cases.fills import SPECIAL_FILLS, fills_for
+from kreg.cases.probes import FORMS, VIEWS
 from kreg.check.room import too_small
 from kreg.check.runner import Cancelled
 from kreg.check.settings import Checks
 from kreg.check.tester import Result, Test, Tester
+from kreg.codegen.templates import takes_views
 from kreg.core.device import Device
 from kreg.core.digest import seed_of
 from kreg.core.dtypes import DTYPES, FLOATS
@@ -53,7 +54,7 @@ def drawn_test(registry: Registry, kernel: Kernel, device: Device, precision: st
     except msgspec.MsgspecError as error:
         raise KregError(f"--draw: {error}; copy it whole from the report of a failure") from None
     explorer = Explorer(registry, kernel, device, precision, random.Random(0))
-    point = explorer.replay(spelled) if spelled.dtype in DTYPES and spelled.epilogue in ("", *FORMS) else None
+    point = explorer.replay(spelled) if spelled.dtype in DTYPES and spelled.epilogue in ("", VIEWS, *FORMS) else None
     if point is None or spelled.fill not in (*fills_for(registry, point.problem), *SPECIAL_FILLS):
         return Test(kernel.op, kernel, None, verdict=Trial("skip", "--draw gives no case that it applies to"))
     return _test(explorer, point, spelled.fill, checks)
@@ -135,7 +136,9 @@ class Fuzzer:
         for key in list(explorer.found)[:-64]:
             del explorer.found[key]
         if point.draw.dtype in FLOATS and explorer.kernel.kind == "mako" and rng.random() < 0.2:
-            return explorer.changed(point, epilogue=rng.choice(FORMS)) or point
+            return (
+                explorer.changed(point, epilogue=rng.choice([*FORMS, *[VIEWS] * takes_views(explorer.kernel)])) or point
+            )
         return point
 
 

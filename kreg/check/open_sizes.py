@@ -124,7 +124,8 @@ class OpenCases:
 
     def _starts(self) -> Iterator[Point]:
         """Cheap points with many picks first, and in turn those with an epilogue and those without."""
-        points = self._rng.sample(self._edges.points, len(self._edges.points))
+        points = [point for point in self._edges.points if not point.problem.views]
+        self._rng.shuffle(points)
         points.sort(key=lambda point: (point.cost > _USUAL_COST, -min(len(point.draw.limits), 3)))
         kinds = ([point for point in points if bool(point.epilogue) == fused] for fused in (False, True))
         yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds)))

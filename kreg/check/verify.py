@@ -188,7 +188,9 @@ class _CheckedRun:
             if buffer.holds(first[name]):
                 continue
             again = buffer.read()
-            changed = _differ(first[name], again)
+            changed = _differ(
+                *(map(buffer.spec.unpack, (first[name], again)) if buffer.spec.view else (first[name], again))
+            )
             if not changed.any():
                 continue
             causes = "is there a race, a read of uninitialised or out-of-bounds memory, or state kept between calls?"

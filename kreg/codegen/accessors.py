@@ -11,6 +11,7 @@ from kreg.core.errors import BuildError
 from kreg.core.layout import LANES, Layout, parse_layout
 from kreg.core.problem import Shape, Tensor
 from kreg.core.size import is_multiple, same
+from kreg.core.view import View
 
 _HALF_PRAGMA = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
 
@@ -29,6 +30,8 @@ class Accessor:
     An index is flat and counts elements, or is a tuple of coordinates. Either means the same in every layout.
     `aligned` promises that the flat index, or the coordinate on `axis`, is a multiple of `width`.
     """
+
+    view: View | None = None
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Accessor:
         return self.ptr
 
     def _but(self, **changes: object) -> "Accessor":
-        view = Accessor.__new__(Accessor)
+        view = object.__new__(type(self))
         vars(view).update(vars(self), **changes)
         return view
 
@@ -179,22 +182,29 @@ class Accessor:
         if self.layout or (isinstance(index, tuple | list) and index):
             loads = [access.load(at, inside) for at, access in self._pieces(index, width, aligned, axis)]
             return loads[0] if len(loads) == 1 else f"({self.ctype}{width})({', '.join(loads)})"
+        index, dtype = _flat(index), self.tensor.dtype
+        if inside is not None and self._converts_pairs and dtype in NARROW_FLOATS and self.ctype == "float":
+            return self.from_bits(self._masked_bits(index, width, aligned, inside), width)
         if inside is not None:
-            return f"({grouped(inside)} ? {self.load(index, width, aligned)} : ({vector(self.ctype, width)})(0))"
-        index, dtype, suffix = _flat(index), self.tensor.dtype, vector("", width)
+            return or_zero(inside, self.load(index, width, aligned), vector(self.ctype, width))
         if self.ctype == "half" and width > 1 and not aligned:  # NVIDIA has no vload of half
             return f"(half{width})({', '.join(f'{self.ptr}[{grouped(index)} + {at}]' for at in range(width))})"
         if self.ctype == "half":
             return self._raw_load("half", index, width, aligned)
         if dtype == "float16" and width == 1:
             return f"vload_half(0, {self._at(index)})"
-        if dtype == "float16":
+        if dtype in NARROW_FLOATS:
             # One wide integer load; some compilers split vload_halfN into scalar loads, and PoCL's needs alignment.
-            return f"{self.from_half(width)}({self._raw_load('ushort', index, width, aligned)})"
+            return self.from_bits(self._raw_load("ushort", index, width, aligned), width)
         raw = self._raw_load(self.storage, index, width, aligned)
-        if dtype == "bfloat16":
-            return f"as_float{suffix}(convert_uint{suffix}({raw}) << 16)"
-        return raw if self.storage == self.ctype else f"convert_{self.ctype}{suffix}({raw})"
+        return raw if self.storage == self.ctype else f"convert_{vector(self.ctype, width)}({raw})"
+
+    def _masked_bits(self, index: str, width: int, aligned: bool, inside: str) -> str:
+        """A bare load can be predicated. With its conversion it would need a branch, which holds up the next load."""
+        if width == 1 or not aligned:
+            return or_zero(inside, self._raw_load("ushort", index, width, aligned), vector("ushort", width))
+        words = vector("uint", width // 2)
+        return f"as_ushort{width}({or_zero(inside, f'*(__global const {words} *)({self._at(index)})', words)})"
 
     def load_broadcast(self, index: object, shape: Shape, width: int = 1, aligned: bool = False, axis: int = -1) -> str:
         """The elements that broadcast to `index` of `shape`."""
@@ -263,19 +273,9 @@ class Accessor:
             return f"vstore_half({value}, 0, {self._at(index)})"
         storage = self.storage
         if self._converts_pairs and dtype in NARROW_FLOATS and aligned and width > 1:
-            return f"*(__global {vector('uint', width // 2)} *)({self._at(index)}) = {self._to_pairs(width)}({value})"
-        if dtype == "float16":
-            body = f"ushort{width} bits; vstore_half{width}(value, 0, (half *)&bits); return bits;"
-            value = f"{self.helper(f'ushort{width}', f'to_half{width}', f'float{width} value', body)}({value})"
-            storage = "ushort"
-        elif dtype == "bfloat16":
-            # Rounds to nearest even; the carry would turn some NaNs into infinities or zeros.
-            body = (
-                f"uint{suffix} bits = as_uint{suffix}(value);\n"
-                f"bits = isnan(value) ? (uint{suffix})(0x7fc00000u) : bits + 0x7fffu + (bits >> 16 & 1u);\n"
-                f"return convert_ushort{suffix}(bits >> 16);"
-            )
-            value = f"{self.helper(f'ushort{suffix}', f'to_bfloat{suffix}', f'float{suffix} value', body)}({value})"
+            return f"*(__global {vector('uint', width // 2)} *)({self._at(index)}) = {self.to_pairs(width)}({value})"
+        if dtype in NARROW_FLOATS:
+            value, storage = self.to_bits(value, width), "ushort"
         elif storage != self.ctype:
             value = f"convert_{storage}{suffix}({value})"
         if width == 1:
@@ -289,16 +289,37 @@ class Accessor:
         return self.ptr if index == "0" else f"{self.ptr} + {grouped(index)}"
 
     def _raw_load(self, storage: str, index: str, width: int, aligned: bool) -> str:
-        if width == 1:
+        if width == 1 and storage == self.storage:
             return f"{self.ptr}[{index}]"
-        if aligned:
-            return f"(*(__global const {storage}{width} *)({self._at(index)}))"
+        if aligned or width == 1:
+            return f"(*(__global const {vector(storage, width)} *)({self._at(index)}))"
         cast = "" if storage == self.storage else f"(__global const {storage} *)"
         return f"vload{width}(0, {cast}{self._at(index)})"
 
+    def from_bits(self, bits: str, width: int) -> str:
+        """The floats that ushorts hold in this tensor's 16-bit type."""
+        if self.tensor.dtype == "float16":
+            return f"{self.from_half(width)}({bits})"
+        return f"as_{vector('float', width)}(convert_{vector('uint', width)}({bits}) << 16)"
+
+    def to_bits(self, value: str, width: int) -> str:
+        suffix = vector("", width)
+        if self.tensor.dtype == "float16":
+            name, body = "to_half", f"ushort{suffix} bits; vstore_half{suffix}(value, 0, (half *)&bits); return bits;"
+        else:
+            # Rounds to nearest even; the carry would turn some NaNs into infinities or zeros.
+            name, body = (
+                "to_bfloat",
+                f"uint{suffix} bits = as_uint{suffix}(value);\n"
+                f"bits = isnan(value) ? (uint{suffix})(0x7fc00000u) : bits + 0x7fffu + (bits >> 16 & 1u);\n"
+                f"return convert_ushort{suffix}(bits >> 16);",
+            )
+        return f"{self.helper(f'ushort{suffix}', name + suffix, f'float{suffix} value', body)}({value})"
+
     def from_half(self, width: int) -> str:
         """The name of a C function from a vector of ushorts to the floats that they hold as halves."""
-        body = f"return vload_half{width}(0, (const half *)&bits);"
+        suffix = vector("", width)
+        body = f"return vload_half{suffix}(0, (const half *)&bits);"
         if self._converts_pairs:
             one = self.helper(
                 "float",
@@ -306,10 +327,13 @@ class Accessor:
                 "ushort bits",
                 'float v;\nasm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"(bits));\nreturn v;',
             )
+            if width == 1:
+                return one
             body = f"return (float{width})({', '.join(f'{one}(bits.s{at:x})' for at in range(width))});"
-        return self.helper(f"float{width}", f"from_half{width}", f"ushort{width} bits", body)
+        return self.helper(f"float{suffix}", f"from_half{suffix}", f"ushort{suffix} bits", body)
 
-    def _to_pairs(self, width: int) -> str:
+    def to_pairs(self, width: int) -> str:
+        """The name of a C function from floats to words that each hold two in this type. It is for NVIDIA."""
         kind = "f16" if self.tensor.dtype == "float16" else "bf16"
         convert = (
             f'uint bits;\nasm("cvt.rn.{kind}x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));\nreturn bits;'
@@ -322,6 +346,10 @@ class Accessor:
     def helper(self, returns: str, name: str, parameters: str, body: str) -> str:
         self.helpers.setdefault(name, f"static inline {returns} {name}({parameters}) {{\n{body}\n}}")
         return name
+
+
+def or_zero(inside: str | None, value: str, ctype: str) -> str:
+    return value if inside is None else f"({grouped(inside)} ? {value} : ({ctype})(0))"
 
 
 def _flat(index: object) -> str:

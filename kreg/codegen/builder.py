@@ -52,6 +52,8 @@ class PlanBuilder:
             self.check_fit(name, tensor, layout)
             self.layouts[name] = layout
         self.buffers[name] = Buffer.holding(name, role, tensor.dtype, tuple(map(whole, tensor.shape)), layout)
+        if view := self.problem.views.get(name):
+            self.buffers[name] = Buffer(name, role, view.dtype, view.size, view=view, own_dtype=tensor.dtype)
 
     def check_fit(self, name: str, tensor: Tensor, layout: Layout) -> None:
         if cause := misfit(name, tensor, layout, self.device):

@@ -6,7 +6,7 @@ from kreg.codegen import generated, host, raw, templates
 from kreg.codegen.builder import PlanBuilder
 from kreg.core.device import Device
 from kreg.core.dtypes import NARROW_FLOATS
-from kreg.core.errors import KregError
+from kreg.core.errors import BuildError, KregError
 from kreg.core.files import TEMPLATES
 from kreg.core.plan import Plan
 from kreg.core.problem import Config, Problem
@@ -21,6 +21,8 @@ def lower(registry: Registry, kernel: Kernel, problem: Problem, config: Config, 
     """Raises KregError if the source cannot be generated."""
     builder = _builder(registry, kernel, problem, config, device)
     declared, output = builder.problem, next(iter(problem.outputs))
+    if problem.views and (declared is not problem or not templates.takes_views(kernel)):
+        raise BuildError(f"{kernel.where}: needs each tensor in a buffer of its own")
     if not any(tensor.size for tensor in problem.outputs.values()):
         return builder.finish()
     _GENERATORS[kernel.kind](builder, kernel, config)

@@ -14,13 +14,15 @@ from kreg.codegen import ctext
 from kreg.codegen.accessors import Accessor
 from kreg.codegen.builder import PlanBuilder
 from kreg.codegen.coordinates import unravel
-from kreg.codegen.expressions import Epilogue, apply_expr
+from kreg.codegen.expressions import QUICK_FUNCTIONS, Epilogue, apply_expr, may_be_quick
 from kreg.codegen.includes import expand_includes, split_options
 from kreg.codegen.loading import Lookup
 from kreg.codegen.tracing import Tracer, annotate, template_error
+from kreg.codegen.views import ViewAccessor
 from kreg.core.device import Device
 from kreg.core.errors import BuildError
 from kreg.core.expr import SIZE_FUNCTIONS, cdiv, round_up
+from kreg.core.files import read_text
 from kreg.core.plan import Program, Role, Scalar
 from kreg.core.problem import Config, Shape, Tensor
 from kreg.core.size import FixedSizeNeeded, variables
@@ -34,6 +36,7 @@ _FUNCTIONS = {
 } | {"unravel": unravel, "unsigned": ctext.unsigned}
 _FUNCTIONS |= SIZE_FUNCTIONS
 _KERNEL = re.compile(r"__kernel void (\w+)\((.*?)\)(.*?)\n\}", re.DOTALL)
+_VIEWS = re.compile(r"^<%! VIEWS = True %>", re.MULTILINE)
 _WIDE_VECTOR = re.compile(r"(?:float|char|short|int|long)(?:4|8|16)\b")
 
 
@@ -107,6 +110,8 @@ class Declarations:
 
     def _accessor(self, name: str, tensor: Tensor, writable: bool) -> Accessor:
         builder = self._builder
+        if view := builder.problem.views.get(name):
+            return ViewAccessor(name, tensor, writable, self.helpers, builder.device, view)
         return Accessor(name, tensor, writable, self.helpers, builder.device, builder.layouts.get(name))
 
     def rewrite(self, old: str, new: str) -> None:
@@ -129,7 +134,29 @@ class Declarations:
         problem = self._builder.problem
         op = self._builder.registry.op_of(problem)
         dtypes = [problem.inputs[name].dtype for name in op.inputs]
-        return apply_expr(self.helpers, op, problem.attrs, dtypes, self.outputs[0].dtype, operands, width)
+        result = self.outputs[0].dtype
+        quick = may_be_quick(self.device, result)
+        return apply_expr(self.helpers, op, problem.attrs, dtypes, result, operands, width, quick)
+
+    def exp(self, width: int = 1) -> str:
+        """The name of an exponential function that is accurate enough for the output."""
+        if not may_be_quick(self.device, self.outputs[0].dtype):
+            return "exp"
+        self.helpers.setdefault("quick_exp", QUICK_FUNCTIONS)
+        floats, lanes = (
+            ctext.vector("float", width),
+            (f"quick_exp({ctext.lane('x', at, width)})" for at in range(width)),
+        )
+        return self.outputs[0].helper(
+            floats, f"quick_exp{width}", f"{floats} x", f"return ({floats})({', '.join(lanes)});"
+        )
+
+
+def takes_views(kernel: Kernel) -> bool:
+    """Whether the template promises to reach its tensors only through their accessors."""
+    if kernel.kind != "mako" or kernel.storage:
+        return False
+    return _VIEWS.search(read_text(kernel.path)) is not None
 
 
 def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:

@@ -47,7 +47,7 @@ class ArrayCall:
     def __init__(self, session: Session, batches: Batches, samples: int, examples: Sequence[Array]) -> None:
         schedule = batches.planned.schedule
         # The graph holds weights of its own, and the pipeline's are shared.
-        self._batches = replace(batches, planned=replace(batches.planned, graph=Graph(), layers=()))
+        self._batches = replace(batches, planned=replace(batches.planned, graph=Graph(), layers=(), left_out={}))
         self._pipeline = pipeline_for(session, schedule)
         self._samples, self._lock = samples, threading.Lock()
         self._names, self.nbytes = list(schedule.inputs), schedule.peak_bytes

@@ -1,10 +1,11 @@
 """Turns a graph into a schedule: a plan for each layer, and a place for each tensor."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from kreg.compile.layouts import with_layouts
 from kreg.compile.memory import Life, assign, assign_images, assign_open, assign_whole, largest_live_set
+from kreg.compile.placement import Placed, placed
 from kreg.core.case import Arrays
 from kreg.core.errors import KregError, Unsupported
 from kreg.core.files import is_shipped
@@ -48,6 +49,7 @@ class Planned:
     graph: Graph
     layers: tuple[Layer, ...]
     schedule: Schedule
+    left_out: dict[Layer, Problem] = field(default_factory=dict)  # copies that views replace, at the run's precision
 
 
 def plan_graph(selector: Selector, graph: Graph, options: Options | None = None) -> Planned:
@@ -58,25 +60,30 @@ def plan_graph(selector: Selector, graph: Graph, options: Options | None = None)
             raise TensorTooLarge(
                 f"{layer.name} has a tensor of {example(size):,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
             )
-    graph = fused(registry, graph, selector.device) if options.fuse else graph
+    graph = fused(registry, graph, selector.device, options.precision) if options.fuse else graph
     graph = with_spare_copies(registry, graph, options.state)
     wide_outputs = graph.outputs if options.wide_ports else options.wide_outputs
     graph = within_range(registry, graph, options.precision, options.wide_ports, wide_outputs)
     narrow = with_precision(registry, graph, options.precision)
     best = _choose(selector, [layer for layer in narrow.layers if not is_view(registry, layer)], options.kernel)
     laid_out = with_layouts(selector, graph, narrow, best, options.kernel)
-    graph, choices, memory = laid_out.graph, iter(laid_out.choices), _Memory(laid_out.graph)
-    for layer in laid_out.narrow.layers:
+    homes = placed(selector, laid_out) if options.fuse else Placed(laid_out.choices, {})
+    graph, choices, memory = laid_out.graph, iter(homes.choices), _Memory(laid_out.graph, homes.roots)
+    running, left_out = [], {}
+    for own, layer in zip(graph.layers, laid_out.narrow.layers, strict=True):
         if is_view(registry, layer):
             memory.add_view(layer)
+        elif choice := next(choices):
+            memory.add_stage(layer, choice, updated_input(registry, layer))
+            running.append(own)
         else:
-            memory.add_stage(layer, next(choices), updated_input(registry, layer))
+            left_out[own] = layer.problem
     device = selector.device
     # NVIDIA's driver takes about 11 us longer for each launch on sub-buffers that overlap, and may crash freeing them.
     alignment = None if device.vendor == "nvidia" else options.alignment or max(device.alignment, _WIDEST_VECTOR)
     ports = [*graph.inputs.values(), *graph.outputs.values()] if options.separate_ports else []
     schedule = memory.finish(alignment, device.max_buffer, [*ports, *(graph.inputs[key] for key in options.state)])
-    return Planned(graph, tuple(layer for layer in graph.layers if not is_view(registry, layer)), schedule)
+    return Planned(graph, tuple(running), schedule, left_out)
 
 
 def _choose(selector: Selector, layers: list[Layer], pattern: str) -> dict[Problem, Choice]:
@@ -96,8 +103,8 @@ def _choose(selector: Selector, layers: list[Layer], pattern: str) -> dict[Probl
 class _Memory:
     """Follows the layers in order, noting how long each buffer is needed."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, roots: Mapping[str, str]) -> None:
+        self.graph, self.roots = graph, dict(roots)
         self.lives: list[Life] = []
         self.life_of: dict[str, int] = {}  # tensor name to index in `lives`; a view shares its input's
         self.dtypes: dict[int, str] = {}  # what each buffer holds
@@ -107,7 +114,10 @@ class _Memory:
 
     def add_view(self, layer: Layer) -> None:
         key, name = next(iter(layer.inputs.items()))
-        self.life_of[layer.output] = self._read(name, layer.problem.inputs[key], layer.name)
+        if name in self.roots:
+            self.roots[layer.output] = self.roots[name]
+        else:
+            self.life_of[layer.output] = self._read(name, layer.problem.inputs[key], layer.name)
 
     def add_stage(self, layer: Layer, choice: Choice, updated: str | None) -> None:
         now, buffers = len(self.stages), dict[str, int | str]()
@@ -115,6 +125,12 @@ class _Memory:
             name = layer.inputs.get(buffer.name)
             if name in self.graph.constants:
                 buffers[buffer.name] = self._constant(name, layer.problem.inputs[buffer.name], buffer)
+            elif buffer.view:
+                root = self.roots[name or layer.outputs[buffer.name]]
+                if root not in self.life_of:
+                    self.life_of[root] = self._new(Life(buffer.nbytes, 0 if name else now, now), buffer.dtype)
+                buffers[buffer.name] = index = self.life_of[root]
+                self.lives[index].last = now
             elif name is not None:
                 buffers[buffer.name] = index = self._read(name, layer.problem.inputs[buffer.name], layer.name)
                 self.lives[index].last = now

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from kreg.core.digest import digest
-from kreg.core.dtypes import dtype_named
+from kreg.core.dtypes import dtype_named, numpy_dtype
 from kreg.core.layout import LANES, Layout, parse_layout
+from kreg.core.view import View
 
 if TYPE_CHECKING:
     from kreg.core.case import Array
@@ -40,6 +41,9 @@ class Buffer:
     # For a tensor that is not dense: its layout's `order`, and its own shape. Only the host needs these.
     layout: str = ""
     shape: tuple[int, ...] = ()
+    # For a tensor that is only a part of the buffer, or is stored wider: where it lies, and its own type.
+    view: View | None = None
+    own_dtype: str = ""
 
     @property
     def nbytes(self) -> int:
@@ -54,10 +58,15 @@ class Buffer:
 
     def pack(self, array: "Array") -> "Array":
         """A dense array as this buffer stores it."""
+        if self.view:
+            return self.view.embedded(array)
         return parse_layout(self.layout).pack(array.reshape(self.shape)) if self.layout else array
 
     def unpack(self, stored: "Array") -> "Array":
         """This buffer's contents, flat and dense."""
+        if self.view:
+            own = self.view.select(stored).reshape(-1)
+            return own.astype(numpy_dtype(self.own_dtype)) if stored.dtype.name == self.dtype else own
         return (parse_layout(self.layout).unpack(stored, self.shape) if self.layout else stored).reshape(-1)
 
 

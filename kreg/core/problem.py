@@ -11,6 +11,7 @@ import msgspec
 from kreg.core.digest import digest
 from kreg.core.dtypes import dtype_named
 from kreg.core.size import Size, names_in
+from kreg.core.view import View
 
 Shape = tuple[int, ...]
 Config = Mapping[str, Any]
@@ -84,6 +85,7 @@ class Problem:
     epilogue: tuple[Step, ...] = ()
     tf32: bool = False  # whether products may round their operands to 10 bits
     arithmetic: str = "float"  # the least precise of ARITHMETICS that a kernel may compute in
+    views: dict[str, View] = field(default_factory=dict)  # of the tensors that have no buffer to themselves
 
     @cached_property
     def key(self) -> str:
@@ -115,7 +117,7 @@ class Problem:
     def label(self) -> str:
         """Readable and stable; the hash tells apart problems that differ in attributes or types."""
         shapes = [f"{name}={tensor}" for name, tensor in self.inputs.items()]
-        fused = "".join(f"+{step.op}" for step in self.epilogue)
+        fused = "".join(f"+{step.op}" for step in self.epilogue) + ",views" * bool(self.views)
         return f"{','.join(shapes[:3])}{fused}@{self.key[:6]}"
 
     def to_json(self) -> str:

@@ -25,6 +25,7 @@ class Layer:
     nodes: tuple[str, ...] = ()  # the model's nodes that it stands for
     rules: tuple[str, ...] = ()  # the fusion rules that made it
     wide: tuple[str, ...] = ()  # the kernel names of the tensors that stay float32 at any precision
+    converts: bool = False  # it is a cast that only a precision calls for
 
     @property
     def output(self) -> str:

@@ -48,7 +48,8 @@ def graph_cases(
 def fused_cases(selector: Selector, packs: Sequence[PackContents], precision: str = "fp32") -> list[Case]:
     """The problems that `kreg run` launches, as far as the registry covers the models."""
     registry = selector.registry
-    graphs = [(fused(registry, read_pack(registry, pack, partial=True), selector.device), pack) for pack in packs]
+    unfused = [(read_pack(registry, pack, partial=True), pack) for pack in packs]
+    graphs = [(fused(registry, graph, selector.device, precision), pack) for graph, pack in unfused]
     cases = (case for graph, pack in graphs for case in graph_cases(registry, graph, captured_in(pack), precision))
     return list({case.problem: case for case in cases}.values())
 
@@ -73,7 +74,7 @@ def fusion_tests(
     registry, tests, fired = selector.registry, list[Test](), set[str]()
     for pack in packs:
         graph = read_pack(registry, pack, partial=True)
-        result = fused(registry, graph, selector.device)
+        result = fused(registry, graph, selector.device, precision)
         tests += _tests(selector, graph, result, captured_in(pack), precision, None)
         fired.update(result.rewrites, *(layer.rules for layer in result.layers))
     values = [packs[0].array(name).astype(np.float32).reshape(-1) for name in donors(packs[0])] if packs else []
@@ -166,7 +167,7 @@ def _example_tests(selector: Selector, rule: Rule, values: Sequence[Array], prec
             raise KregError(f"{rule.where}.examples: must give tensors made with `g`")
         for number, output in enumerate(outputs, 1):
             graph = example.builder.finish({"y": output})
-            result = fused(registry, graph, selector.device)
+            result = fused(registry, graph, selector.device, precision, rule)
             if rule.name not in {*result.rewrites, *(name for layer in result.layers for name in layer.rules)}:
                 yield _failed(rule, f"{rule.where}: does not apply to its own example {number}")
                 continue

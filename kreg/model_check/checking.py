@@ -16,9 +16,10 @@ from kreg.compile.layouts import CONVERSION
 from kreg.compile.planner import Planned
 from kreg.core.case import Array, Arrays
 from kreg.core.dtypes import DTYPES, PRECISIONS
+from kreg.core.problem import Problem
 from kreg.core.schedule import Stage
 from kreg.core.trial import Status
-from kreg.graph.evaluator import Known, stored
+from kreg.graph.evaluator import Known, evaluate, stored
 from kreg.graph.graph import Layer, is_view
 from kreg.model_check.expectations import Expectations, expectation
 from kreg.model_check.worker import ModelWorker
@@ -90,6 +91,8 @@ class BatchCheck:
         for layer in graph.layers:
             if is_view(self.registry, layer):
                 self._view(layer)
+            elif problem := self.planned.left_out.get(layer):
+                self._left_out(layer, problem)
             else:
                 index, stage = next(stages)
                 self._stage(layer, index, stage, worker.step(index, fetch=True))
@@ -109,6 +112,17 @@ class BatchCheck:
             self.stage_of[layer.output] = self.stage_of[source]
             if layer.rules:
                 self._against_framework(layer, self.verdicts.layers[self.stage_of[source]], None)
+
+    def _left_out(self, layer: Layer, problem: Problem) -> None:
+        """Whatever reads its results is held to these values, so a view in the wrong place shows there."""
+        inputs = {key: stored(self.values[name], problem.inputs[key]) for key, name in layer.inputs.items()}
+        results, sources = evaluate(self.registry, problem, inputs), layer.inputs.values()
+        index = max((self.stage_of[name] for name in sources if name in self.stage_of), default=0)
+        for key, name in layer.outputs.items():
+            self.values[name], self.stage_of[name] = stored(results[key], problem.outputs[key]), index
+            self.slack[name] = math.hypot(*(self.slack.get(source, 0.0) for source in sources))
+        if self.verdicts.layers:
+            self._against_framework(layer, self.verdicts.layers[index], None)
 
     def _stage(self, layer: Layer, index: int, stage: Stage, outputs: Arrays) -> None:
         problem, verdict, constants = stage.problem, self.verdicts.layers[index], self.planned.schedule.constants

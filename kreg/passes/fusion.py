@@ -1,8 +1,9 @@
 """Applies a registry's fusion rules, in one pass over the layers."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from kreg.core.device import Device
 from kreg.core.errors import KregError, Unsupported
@@ -18,10 +19,21 @@ from kreg.registry import Registry
 _MAX_DEPTH = 64  # of rewrites whose results are rewritten again
 
 
-def fused(registry: Registry, graph: Graph, device: Device | None = None, rules: Iterable[Rule] | None = None) -> Graph:
-    """A tensor that keeps its name keeps its meaning. No rewrite is made that `device` has no kernel for."""
-    rules = list(load_rules(registry) if rules is None else rules)
-    rewritten = _Rewriter(registry, graph, device, [rule for rule in rules if rule.pattern]).run()
+def fused(
+    registry: Registry, graph: Graph, device: Device | None = None, precision: str = "fp32", forced: Rule | None = None
+) -> Graph:
+    """A tensor that keeps its name keeps its meaning. No rewrite is made that `device` has no kernel for.
+
+    Rules that pay only at times have a pass of their own, after the others. The `forced` one is used regardless.
+    """
+    rules = load_rules(registry)
+    rewritten = _Rewriter(registry, graph, device, [rule for rule in rules if not rule.prefer]).run()
+
+    def pays(rule: Rule, scope: dict[str, Any]) -> bool:
+        facts = scope | {"device": device, "precision": precision}
+        return rule is forced or (device is not None and all(condition(facts) for condition in rule.prefer))
+
+    rewritten = _Rewriter(registry, rewritten, device, [rule for rule in rules if rule.prefer], pays).run()
     heads = {op: rule.name for rule in rules for op in rule.table.epilogue_of}
     return replace(with_epilogues(registry, rewritten, heads), folded={}).pruned()
 
@@ -29,15 +41,22 @@ def fused(registry: Registry, graph: Graph, device: Device | None = None, rules:
 class _Rewriter:
     """Each layer in turn is offered to the rules as the end of a pattern, and so is each layer that they make."""
 
-    def __init__(self, registry: Registry, graph: Graph, device: Device | None, rules: list[Rule]) -> None:
-        self.registry, self.device, self.waiting = registry, device, graph.layers
+    def __init__(
+        self,
+        registry: Registry,
+        graph: Graph,
+        device: Device | None,
+        rules: list[Rule],
+        pays: Callable[[Rule, dict[str, Any]], bool] | None = None,
+    ) -> None:
+        self.registry, self.device, self.waiting, self.pays = registry, device, graph.layers, pays
         self.builder = Builder(registry, graph.copy([]))
         self.graph, self.uses = self.builder.graph, graph.uses()
         self.placed: dict[Layer, None] = {}
         self.same_as: dict[str, str] = {}  # tensors that turned out to be other tensors
         self.rules: dict[str, list[Rule]] = {}
         self.runnable: dict[Problem, bool] = {}
-        self.rewrites: dict[str, None] = {}
+        self.rewrites = dict.fromkeys(graph.rewrites)
         for rule in rules:
             for op in rule.pattern.root_ops if rule.pattern else ():
                 self.rules.setdefault(op, []).append(rule)
@@ -90,7 +109,11 @@ class _Rewriter:
         if any(self.uses[name] > inner_uses[name] for name in inner if name not in spared):
             return False
         scope = dict.fromkeys(rule.pattern.names) | values
-        return all(condition(scope) for condition in rule.when)
+        if self.pays and any(layer.problem.open_sizes for layer in layers):
+            return False
+        if not all(condition(scope) for condition in rule.when):
+            return False
+        return not self.pays or self.pays(rule, scope | {"result": self.builder.value(root.output)})
 
     def _rewrite(self, rule: Rule, match: Match, old: Value) -> tuple[Value, list[Layer]] | None:
         assert rule.pattern and rule.rewrite

@@ -158,7 +158,9 @@ def _with_casts(
             builder.label = name
             copies[name] = builder.cast(builder.value(name), "float32").name
             cast = result.layers[-1]
-            result.layers[-1] = replace(cast, nodes=(), wide=tuple(cast.outputs if wide else cast.inputs))
+            result.layers[-1] = replace(
+                cast, nodes=(), converts=True, wide=tuple(cast.outputs if wide else cast.inputs)
+            )
         return copies[name]
 
     for layer in graph.layers:

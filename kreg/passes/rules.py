@@ -21,6 +21,7 @@ class RuleTable(Struct, frozen=True, forbid_unknown_fields=True):
     const: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     when: str | tuple[str, ...] = ()
+    prefer: str | tuple[str, ...] = ()
     rewrite: str | None = None
     quantized: bool = False
     steps: int = 0
@@ -43,11 +44,14 @@ class Rule:
             raise KregError(f"{where}: needs either `match` and `rewrite`, or `epilogue_of`")
         self.pattern = Pattern(_lines(table.match), f"{where}.match") if table.match else None
         self.when = [Expr(text, f"{where}.when") for text in _lines(table.when)]
+        self.prefer = [Expr(text, f"{where}.prefer") for text in _lines(table.prefer)]
         self.rewrite = Hook.named(table.rewrite, folder, f"{where}.rewrite") if table.rewrite else None
         self.examples = Hook.named(table.examples, folder, f"{where}.examples") if table.examples else None
         names = list(self.pattern.names) if self.pattern else []
         used = {"const": table.const, "shared": table.shared}
         used["when"] = tuple(name for rule in self.when for name in rule.names - FUNCTIONS.keys())
+        known = {*FUNCTIONS, "device", "precision", "result"}
+        used["prefer"] = tuple(name for rule in self.prefer for name in rule.names - known)
         for key, listed in used.items():
             for item in listed:
                 if item not in names:

@@ -27,7 +27,7 @@ def op_keys(base: Op, folder: Path) -> Table:
     """An op's keys as written, for use in a file in `folder`."""
     keys = dict(base.written)
     if folder != base.folder:
-        for key in ("shape", "ref", "grad", "samples", "table", "repair"):
+        for key in ("shape", "ref", "grad", "samples", "table", "repair", "parts"):
             if ".py:" in keys.get(key, ""):
                 keys[key] = _anchored(keys[key], base.folder, f"{base.where}.{key}")
         for key, hook in (("magnitude", base.magnitude), ("margin", base.margin)):
@@ -54,7 +54,7 @@ def restated_op(base: Op, own: Op) -> Table:
     keys = op_keys(base, own.folder)
     stale = ["vectorizes", "dtypes", "error"] if own.table.expr and own.table.expr != base.table.expr else []
     if stale or own.table.ref not in (None, base.table.ref):
-        stale.append("grad")
+        stale += ["grad", "parts"]
     if own.shape and not (base.shape and (own.shape.path, own.shape.name) == (base.shape.path, base.shape.name)):
         stale += ["error", "flops", "domain"]  # they use the old function's named sizes
     keys = {key: value for key, value in keys.items() if key not in stale} | own.written

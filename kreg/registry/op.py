@@ -100,6 +100,10 @@ class Op:
         return self._hook("repair", self.table.repair)
 
     @cached_property
+    def parts(self) -> Hook | None:
+        return self._hook("parts", self.table.parts)
+
+    @cached_property
     def margin(self) -> Hook | None:
         return self._hook("error.margin", self.table.error.margin)
 
@@ -132,7 +136,7 @@ class Op:
     @property
     def hooks(self) -> list[Hook]:
         named = (self.shape, self.ref, self.grad, self.samples, self.from_row, self.repair, self.magnitude, self.margin)
-        return [hook for hook in named if hook]
+        return [hook for hook in (*named, self.parts) if hook]
 
     @cached_property
     def expr_words(self) -> set[str]:

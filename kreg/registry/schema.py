@@ -56,6 +56,7 @@ class OpTable(Struct, frozen=True, forbid_unknown_fields=True):
     assume: dict[str, Any] = {}
     aliases: tuple[str, ...] = ()
     view: bool = False
+    parts: str | None = None
     updates: str | None = None
     shape: str | None = None
     ref: str | None = None

@@ -1,14 +1,14 @@
 """The products' true results, and how far from them a right kernel can land."""
 
 from collections.abc import Callable
+from functools import partial
 
-import ml_dtypes
 import numpy as np
 
 from kreg.core.case import Array
-from kreg.core.dtypes import numpy_dtype
 
 from ..attention.rotary import rotated, rotated_sizes
+from ..lib import rounding
 from .formats import CHUNK, BlockFormat, dequantized, reach
 
 _SLAB = 1 << 20  # the bytes of blocks that are decoded at a time
@@ -73,18 +73,6 @@ def _byte_steps(x: Array) -> Array:
     return np.repeat(chunks.max(axis=-1) / 127, CHUNK, axis=-1)
 
 
-def _float_steps(x: Array, dtype: str) -> Array:
-    limits = ml_dtypes.finfo(numpy_dtype(dtype))
-    return np.ldexp(float(limits.eps), np.maximum(np.frexp(x)[1] - 1, limits.minexp))
-
-
-def _moved(x: Array, steps: Array, doubt: Array, w: Array, block: BlockFormat) -> Array:
-    """By how much the sums change when x goes to whole steps. A value within `doubt` of a tie may go either way."""
-    moves = np.rint(np.divide(x, steps, out=np.zeros_like(x), where=steps > 0)) * steps - x
-    unsure = np.where(np.abs(moves) > steps / 2 - doubt, steps, 0)
-    return np.abs(_times(moves, w, block)) + _times(unsure, w, block, lambda *rows: np.abs(dequantized(*rows)))
-
-
 def rounding_margin(
     x: Array,
     w: Array,
@@ -102,12 +90,14 @@ def rounding_margin(
     if activations == "int8":
         roundings.append((steps := _byte_steps(x), 127 * _DOUBT * steps))
     if gain is not None and dtype != "float32":
-        roundings.append((_float_steps(x, dtype), _NORM_DOUBT * np.abs(x)))
+        roundings.append((rounding.float_steps(x, dtype), _NORM_DOUBT * np.abs(x)))
     if not roundings:
         return None
 
     def moved(rows: Array) -> Array:
-        return np.max([_moved(x, steps, doubt, rows, block) for steps, doubt in roundings], axis=0)
+        times = partial(_times, w=rows, block=block)
+        times_sizes = partial(times, decode=lambda *stored: np.abs(dequantized(*stored)))
+        return np.max([rounding.moved(x, steps, doubt, times, times_sizes) for steps, doubt in roundings], axis=0)
 
     if up is None:
         return _turned(rotated_sizes, moved(w), cosines, sines)

@@ -1,6 +1,7 @@
 // Direct convolution of a few channels, as in a network's first layer, for GPUs. A work-group keeps a patch of the
 // image and BN whole filters in local memory. A work-item slides along a row, reusing each input for every tap.
 // ROWS x STRIPS: a group's output rows, and work-items along each. TQ, TN: a work-item's pixels and filters.
+<%! VIEWS = True %>\
 <%namespace name="output" file="lib/gemm_output.mako"/>
 <%
 across = BN // TN

@@ -2,6 +2,7 @@
 // may belong to several groups: each lane then takes its own group's input.
 // TW: more pixels reuse each weight more, and take more registers. WG is the work-group size; with WG = 1, as suits
 // a CPU, a work-item takes all the filters of its pixels in turn.
+<%! VIEWS = True %>\
 <%
 import math
 

@@ -1,4 +1,5 @@
 // Direct convolution, one work-item an output element. WG is the work-group size.
+<%! VIEWS = True %>\
 <%
 depth, channels_last = C // groups, data_format == "NHWC"
 image_step, row_step, col_step, channel_step = (H * W * C, W * C, C, 1) if channels_last else (C * H * W, W, 1, H * W)

@@ -3,6 +3,7 @@
 // TILE: outputs along a tile's side. 4 takes a quarter of the multiplications and 2 four ninths, but 2 wastes less
 // at the edges of a small image and has the smaller filter. WG: the transforms' work-group size.
 // The rest are the tunables of gemm/tiled.cl.mako.
+<%! VIEWS = True %>\
 <%namespace name="winograd" file="lib/winograd.mako"/>
 <%namespace name="tiled" file="lib/gemm_tiled.mako"/>
 <% pointwise = plan.module("conv/winograd.py").pointwise(gemm, TILE) %>

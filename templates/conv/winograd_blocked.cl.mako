@@ -3,6 +3,7 @@
 // TILE: outputs along a tile's side. 4 takes a quarter of the multiplications and 2 four ninths, but 2 wastes less
 // at the edges of a small image and has the smaller filter. The rest are the tunables of gemm/blocked.cl.mako;
 // tasks that split the filters (NB) each transform the input again.
+<%! VIEWS = True %>\
 <%namespace name="winograd" file="lib/winograd.mako"/>
 <%namespace name="cpu" file="lib/gemm_cpu.mako"/>
 <%

@@ -1,6 +1,7 @@
 // Depthwise convolution for CPUs. A work-item is one row of outputs, which it takes TW pixels at a time through all
 // their channels, so that it reads few streams of memory. Which taps are padding is settled before the code runs.
 // TW x NV: vectors of sums in registers.
+<%! VIEWS = True %>\
 <%
 width = plan.module("lib/vectors.py").widest(max(device.vector_width, 4), C)
 floats, aligned = vector("float", width), C % width == 0

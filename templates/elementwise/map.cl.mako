@@ -1,6 +1,7 @@
 // Elementwise ${problem.op}, with broadcasting. Each work-item maps VEC adjacent elements.
 // VEC widens memory accesses; WG is the work-group size.
 // Without broadcasting only the length varies, and it is an argument, so one binary serves every shape.
+<%! VIEWS = True %>\
 <%namespace name="mapping" file="map.mako"/>
 <%
 vectors = plan.module("lib/vectors.py")

@@ -54,6 +54,15 @@ def relu6(x: Array) -> Array:
     return np.clip(x, 0, 6)
 
 
+def hard_swish(x: Array) -> Array:
+    return x * np.clip(x / 6 + 0.5, 0, 1)
+
+
+def hard_swish_magnitude(x: Array, y: Array) -> Array:
+    """x / 6 + 0.5 cancels near -3."""
+    return np.abs(y) + np.where(np.abs(x) < 4, np.abs(x), 0)
+
+
 def leaky_relu(x: Array, alpha: float) -> Array:
     return np.where(x > 0, x, x * float(np.float32(alpha)))
 

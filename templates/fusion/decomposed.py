@@ -47,6 +47,10 @@ def gelu(g: Builder, x: Value, approximate: Value | None) -> Value:
     return g.Gelu(x, approximate=approximate is not None)
 
 
+def hard_swish(g: Builder, x: Value) -> Value:
+    return g.HardSwish(x)
+
+
 def merge_transposes(g: Builder, result: Value, inner: Value, x: Value) -> Value:
     return g.Transpose(x, [inner.attrs["perm"][axis] for axis in result.attrs["perm"]])
 

@@ -81,7 +81,7 @@ def epilogue(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
 
 def chain(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:
     x = activation(IMAGE)
-    yield g.Mul(g.Mul(x, g.Relu6(g.AddV2(x, 3.0))), 1 / 6)
+    yield g.Mul(g.Mul(x, g.Relu6(g.AddV2(x, 2.0))), 1 / 6)
     shifted = g.Sub(activation((3, 5, 7)), weights((5, 1)))
     yield g.AddV2(g.Tanh(shifted), g.Mul(shifted, activation((3, 1, 7))))
 
@@ -125,6 +125,12 @@ def squeeze_excite(g: Builder, activation: Maker, weights: Maker) -> Iterator[Va
     yield g.Mul(g.Sigmoid(g.Conv2D(g.Mul(hidden, g.Sigmoid(hidden)), weights((1, 1, 3, 8)))), x)
     level = g.AddV2(g.MatMul(g.Relu(g.MatMul(g.Mean(x, [1, 2]), weights((8, 4)))), weights((4, 8))), 3.0)
     yield g.Mul(x, g.Reshape(g.Mul(g.Relu6(level), 1 / 6), (2, 1, 1, 8)))
+
+
+def hard_swish(g: Builder, activation: Maker) -> Iterator[Value]:
+    x = g.Mul(activation(IMAGE), 3.0)
+    yield x * g.Maximum(g.Minimum(x * (1 / 6) + 0.5, 1), 0)
+    yield x * g.Relu6(x + 3) / 6
 
 
 def embedding(g: Builder, activation: Maker, weights: Maker) -> Iterator[Value]:

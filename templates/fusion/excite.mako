@@ -1,8 +1,10 @@
-## What the two SqueezeExcite kernels share. Each cuts an image into slabs of channels and bands of pixels, and
+## What the kernels of SqueezeExcite share. Each cuts an image into slabs of channels and bands of pixels, and
 ## takes two launches. The first layer is linear in the pixels, so the parts' results simply add up:
 ##
 ##     squeeze   each part: its share of the means, times its rows of w1, to `partial`
 ##     excite    each part: the hidden layer from all of `partial`, its own channels' gates, then its pixels
+##
+## ChannelGates stores the gates themselves, so it needs only one band in the second launch.
 
 <%def name="define_activations(vec)">
 static inline float activated(float x) {

@@ -18,23 +18,30 @@ def shape(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> dict[str
         raise KregError(
             f"needs an NHWC image, then CxR, R, RxC and C weights of its type, not {x}, {w1}, {b1}, {w2}, {b2}"
         )
-    return {"y": x.shape, "N": x.shape[0], "pixels": x.shape[1] * x.shape[2], "C": C, "R": R}
+    return {"y": x.shape, "N": x.shape[0], "pixels": x.shape[1] * x.shape[2], "C": C, "R": R, "scales": True}
+
+
+def gates_shape(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> dict[str, Any]:
+    sizes = shape(x, w1, b1, w2, b2)
+    if not sizes["pixels"]:
+        raise KregError(f"an image of {x} has no mean")
+    return sizes | {"y": (sizes["N"], 1, 1, sizes["C"]), "scales": False}
 
 
 def _sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
-def reference(x: Array, w1: Array, b1: Array, w2: Array, b2: Array, activation: str, gate: str) -> Array:
+def reference(x: Array, w1: Array, b1: Array, w2: Array, b2: Array, activation: str, gate: str, scales: bool) -> Array:
     hidden = x.mean((1, 2), keepdims=True) @ w1 + b1
     level = (np.maximum(hidden, 0) if activation == "relu" else hidden * _sigmoid(hidden)) @ w2 + b2
-    return x * (_sigmoid(level) if gate == "sigmoid" else np.clip(level, 0, 1))
+    return (x if scales else 1) * (_sigmoid(level) if gate == "sigmoid" else np.clip(level, 0, 1))
 
 
-def magnitude(x: Array, w1: Array, b1: Array, w2: Array, b2: Array) -> Array:
+def magnitude(x: Array, w1: Array, b1: Array, w2: Array, b2: Array, scales: bool) -> Array:
     """Neither activation is much steeper than 1, so errors grow as they would without them."""
     hidden = np.abs(x).mean((1, 2), keepdims=True) @ np.abs(w1) + np.abs(b1)
-    return np.abs(x) * (1 + hidden @ np.abs(w2) + np.abs(b2))
+    return np.abs(x if scales else 1) * (1 + hidden @ np.abs(w2) + np.abs(b2))
 
 
 def samples(pick: Picker) -> Sample:

@@ -1,6 +1,7 @@
 // Squeeze-and-excitation for CPUs and the smallest GPUs; fusion/excite.mako has the method.
 // FILL: tasks for each core.
 // Large images are cut into bands, and small ones into slabs, so that tasks do not all read the same weights.
+<%! VIEWS = True %>\
 <%! from math import gcd %>
 <%namespace name="excite" file="excite.mako"/>
 <%
@@ -9,10 +10,11 @@ slab = min(C if pixels > 4 * R else round_up(cdiv(C, tasks), 16), 64 if device.k
 vec, slabs = vector("float", width), cdiv(C, slab)
 bands = min(cdiv(tasks, slabs), pixels) if pixels > 4 * R else 1
 partial = plan.scratch("partial", N * bands * slabs * R)
-launch = {"items": [slabs, bands, N], "local": [1, 1, 1]}
 %>
 ${excite.define_activations(vec)}
-${kernel("squeeze", x, w1, partial, **launch)} {
+## Intel's compiler crashes when it vectorises this across work-items.
+${"__attribute__((vec_type_hint(float4)))" if device.kind == "cpu" else ""}
+${kernel("squeeze", x, w1, partial, items=[slabs, bands, N], local=[1, 1, 1])} {
     ${excite.find_part(slab, bands)}
     const int vectors = ${C // width if slabs == 1 else f"min({slab}, {C} - first_channel) / {width}"};
     ${vec} sums[${slab // width}];
@@ -30,7 +32,8 @@ ${kernel("squeeze", x, w1, partial, **launch)} {
         ${partial.store(f"((image * {bands} + band) * {slabs} + get_group_id(0)) * {R} + r * {deep}", "hidden[r]", deep)};
 }
 
-${kernel("excite", x, b1, w2, b2, partial, y, **launch)} {
+${"__attribute__((vec_type_hint(float4)))" if device.kind == "cpu" else ""}
+${kernel("excite", *[x] * scales, b1, w2, b2, partial, y, items=[slabs, bands if scales else 1, N], local=[1, 1, 1])} {
     ${excite.find_part(slab, bands)}
     const int vectors = ${C // width if slabs == 1 else f"min({slab}, {C} - first_channel) / {width}"};
     float hidden[${R}];
@@ -43,10 +46,14 @@ ${kernel("excite", x, b1, w2, b2, partial, y, **launch)} {
         for (int i = 0; i < vectors; i++) gates[i] += hidden[r] * ${w2.load(f"r * {C} + first_channel + i * {width}", width)};
     }
     for (int i = 0; i < vectors; i++) gates[i] = gated(gates[i]);
+% if scales:
     for (int pixel = first_pixel; pixel < end_pixel; pixel++) {
         for (int i = 0; i < vectors; i++) {
             const int channel = first_channel + i * ${width}, at = pixel * ${C} + channel;
             ${y.store("at", f"gates[i] * {x.load('at', width)}", width, column="channel")};
         }
     }
+% else:
+    for (int i = 0; i < vectors; i++) ${y.store(f"image * {C} + first_channel + i * {width}", "gates[i]", width)};
+% endif
 }

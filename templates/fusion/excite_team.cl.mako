@@ -1,5 +1,6 @@
 // Squeeze-and-excitation for GPUs; fusion/excite.mako has the method.
 // A work-group of WG has up to 8 vectors of channels across, and pixels down. FILL: groups for each compute unit.
+<%! VIEWS = True %>\
 <%! from math import gcd %>
 <%namespace name="excite" file="excite.mako"/>
 <%
@@ -9,7 +10,6 @@ vec, slab, rows = vector("float", width), lanes * width, WG // lanes
 slabs = cdiv(C, slab)
 bands = max(min(FILL * device.compute_units // (example(N) * slabs), pixels // (2 * rows), 48 // slabs), 1)
 partial = plan.scratch("partial", N * bands * slabs * R)
-launch = {"items": [slabs * WG, bands, N], "local": [WG, 1, 1]}
 %>
 <%def name="find_place(lanes, slab, width, bands)">
 ${excite.find_part(slab, bands)}
@@ -30,7 +30,7 @@ for (int c = t; c < ${slab}; c += ${WG}) {
 barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
 ${excite.define_activations("float")}
-${kernel("squeeze", x, w1, partial, **launch)} {
+${kernel("squeeze", x, w1, partial, items=[slabs * WG, bands, N], local=[WG, 1, 1])} {
     ${find_place(lanes, slab, width, bands)}
     ${vec} sums = 0;
     #pragma unroll 4
@@ -44,7 +44,7 @@ ${kernel("squeeze", x, w1, partial, **launch)} {
     }
 }
 
-${kernel("excite", x, b1, w2, b2, partial, y, **launch)} {
+${kernel("excite", *[x] * scales, b1, w2, b2, partial, y, items=[slabs * WG, bands if scales else 1, N], local=[WG, 1, 1])} {
     ${find_place(lanes, slab, width, bands)}
     __local float hidden[${R}];
     for (int r = t; r < ${R}; r += ${WG}) {
@@ -57,7 +57,11 @@ ${kernel("excite", x, b1, w2, b2, partial, y, **launch)} {
     ${add_rows(f"gated(total + {b2.load(f'min(first_channel + c, {C - 1})')})", vec, rows, slab)}
     if (first_channel + t % ${lanes} * ${width} >= ${C}) return;
     const ${vec} gates = ((__local ${vec} *)totals)[t % ${lanes}];
+% if scales:
     #pragma unroll 4
     for (int pixel = first_pixel + row; pixel < end_pixel; pixel += ${rows})
         ${y.store(f"pixel * {C} + channel", f"gates * {x.load(f'pixel * {C} + channel', width, True)}", width, True, "channel")};
+% else:
+    if (row == 0) ${y.store(f"image * {C} + channel", "gates", width, True, "channel")};
+% endif
 }

@@ -1,3 +1,4 @@
+<%! VIEWS = True %>\
 ## RMSNorm is the same with the mean taken as 0.
 // Normalises each group to mean 0 and variance 1, in three passes: sum, squares about the mean, result.
 // The second pass also corrects the mean, so a large common offset costs no accuracy.

@@ -1,4 +1,5 @@
 // Copies rows of a table. A work-item takes up to VEC elements; WG is the work-group size.
+<%! VIEWS = True %>\
 <% width = common_factor(VEC, length) %>
 ${kernel("look_up", x, indices, y, items=[y.size // width], local=[WG])} {
     if (get_global_id(0) >= ${y.size // width}) return;

@@ -1,5 +1,6 @@
 // LayerNorm and RMSNorm over adjacent elements, for GPUs. A team holds its row in registers, so it reads it once.
 // HOLD: the most vectors that a work-item holds; fewer make larger teams. WG is the work-group size.
+<%! VIEWS = True %>\
 <%! from math import gcd %>
 <%namespace name="teams" file="lib/teams.mako"/>
 <%

@@ -10,9 +10,9 @@ import numpy as np
 from kreg.codegen.ctext import may_exceed_one, strided_index
 from kreg.core.case import Array
 from kreg.core.errors import KregError
-from kreg.core.expr import cdiv
 from kreg.core.problem import Shape, Tensor
 from kreg.core.size import Size, common_factor, same
+from kreg.core.view import joined_axes, traced
 
 
 @dataclass(frozen=True)
@@ -83,37 +83,12 @@ class Strided:
 
         The leading axes may be cut into more. None if a row or a column would have uneven steps.
         """
-        axes = layout._joined()
-        units = Tensor(tuple(extent for extent, _ in axes)).strides
-        digits = [self.start // unit % extent for unit, (extent, _) in zip(units, axes, strict=True)]
-        start = layout.start + sum(digit * stride for digit, (_, stride) in zip(digits, axes, strict=True))
-        result: list[tuple[int, int]] = []
-        for index, (left, step) in enumerate(zip(self.shape, self.strides, strict=True)):
-            pieces = [] if left > 1 and step else [(left, 0)]
-            while left > 1 and step:
-                axis = next(axis for axis, unit in enumerate(units) if unit <= step)
-                (extent, stride), jump = axes[axis], step // units[axis]
-                taken = min(left, cdiv(extent, jump))
-                digits[axis] += (taken - 1) * jump
-                # No sum of steps may carry from one of the layout's axes into the next.
-                if step % units[axis] or taken == 1 or left % taken or digits[axis] >= extent:
-                    return None
-                pieces.insert(0, (taken, jump * stride))
-                left, step = left // taken, step * taken
-            if len(pieces) > 1 and index >= len(self.shape) - 2:
-                return None
-            result += pieces
-        return Strided(start, *map(tuple, zip(*result, strict=True)))
-
-    def _joined(self) -> list[tuple[int, int]]:
-        """Each axis's extent and stride, with neighbours that walk as one made one."""
-        joined: list[tuple[int, int]] = []
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            if extent != 1:
-                joined.append(
-                    (joined.pop()[0] * extent if joined and same(joined[-1][1], extent * stride) else extent, stride)
-                )
-        return joined
+        axes = list(zip(self.shape, self.strides, strict=True))
+        found = traced(self.start, axes, joined_axes(layout.shape, layout.strides))
+        if not found or any(len(pieces) > 1 for pieces in found[1][-2:]):
+            return None
+        shape, strides = zip(*(axis for pieces in found[1] for axis in pieces), strict=True)
+        return Strided(layout.start + found[0], shape, strides)
 
     def permuted(self, order: Sequence[int]) -> "Strided":
         return Strided(self.start, tuple(self.shape[a] for a in order), tuple(self.strides[a] for a in order))

@@ -3,10 +3,11 @@
 // MR x NV: should just fill the register file. KC: depth of a block, so that a panel's part stays near the core.
 // MB, NB: register tiles down and across a task; larger tasks reuse more, smaller ones share out more evenly.
 // GATHER: 0 reads a plain fp32 matrix where it lies. AHEAD: cache lines of the next panel fetched at each k.
+<%! VIEWS = True %>\
 <%namespace name="cpu" file="lib/gemm_cpu.mako"/>
 <%namespace name="output" file="lib/gemm_output.mako"/>
 <%
-a, b = plan.tensors[gemm.a], plan.tensors[gemm.b]
+(gemm, a), b = context["gemm"].reading(plan), plan.tensors[context["gemm"].b]
 width = next(size for size in (16, 8, 4) if size <= max(device.vector_width, 4))
 vec, NR = vector("float", width), NV * width
 open_rows, FEW = is_open(gemm.m), 4  # with open rows, a last tile that is not full goes FEW rows at a time
@@ -23,25 +24,30 @@ depth = filter_rows * S * channels if filter_rows else KC if is_open(channels) e
 shares = cdiv(channels, depth)
 last_depth = depth if filter_rows else channels - (shares - 1) * depth
 blocks = gemm.rows.taps // filter_rows if filter_rows else gemm.taps * shares
-in_place = not GATHER and gemm.dense and same(gemm.channel_stride, 1) and a.dtype == "float32" and not is_open(gemm.pixel_stride)
+in_place = not (GATHER or gemm.feed) and gemm.addressable and gemm.dense and same(gemm.channel_stride, 1) and a.dtype == "float32" and not is_open(gemm.pixel_stride)
 carries = is_open(blocks) or blocks > 1  # sums from one block to the next
 skips = gemm.padded and not filter_rows  # a tile whose tap is all padding adds nothing
 pitch = gemm.pixel_stride if in_place else round_up(depth, 16) | 16  # an odd number of cache lines
 packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 %>
 <%def name="copy(to, source, count)">
+<%
+def load(offset, lanes=1):
+    aligned = bool(gemm.feed) and count % lanes == channels % lanes == 0
+    return gemm.feed.load(plan, "m", f"channel + {offset}", lanes, aligned) if gemm.feed else a.load(f"{source} + {offset}", lanes)
+%>\
 % if same(gemm.channel_stride, 1) and not is_open(count) and count >= 4:
 <% run = next(size for size in (16, 8, 4) if size <= count) %>
-    for (int c = 0; c < ${count // run * run}; c += ${run}) vstore${run}(${a.load(f"{source} + c", run)}, 0, ${to} + c);
+    for (int c = 0; c < ${count // run * run}; c += ${run}) vstore${run}(${load("c", run)}, 0, ${to} + c);
 % if count % run:
-    vstore${run}(${a.load(f"{source} + {count - run}", run)}, 0, ${to} + ${count - run});
+    vstore${run}(${load(count - run, run)}, 0, ${to} + ${count - run});
 % endif
 % elif same(gemm.channel_stride, 1) and is_open(count):
     int c = 0;
-    for (; c + ${width} <= ${count}; c += ${width}) vstore${width}(${a.load(f"{source} + c", width)}, 0, ${to} + c);
-    for (; c < ${count}; c++) (${to})[c] = ${a.load(f"{source} + c")};
+    for (; c + ${width} <= ${count}; c += ${width}) vstore${width}(${load("c", width)}, 0, ${to} + c);
+    for (; c < ${count}; c++) (${to})[c] = ${load("c")};
 % else:
-    for (int c = 0; c < ${count}; c++) (${to})[c] = ${a.load(f"{source} + c * {gemm.channel_stride}")};
+    for (int c = 0; c < ${count}; c++) (${to})[c] = ${load(f"c * {gemm.channel_stride}")};
 % endif
 </%def>
 <%def name="copy_tap(to, first_channel, count)">
@@ -72,7 +78,7 @@ ${kernel("pack", b, packed, items=[panels, gemm.batch], local=[1, 1], once=True)
 
 // Tasks that follow one another share the larger operand's block.
 <% rows_first = example(gemm.n) > example(gemm.m) %>
-${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])} {
+${kernel("gemm", *gemm.sources(plan), packed, y, items=[down * across, gemm.batch], local=[1, 1])} {
     const int task = get_global_id(0), batch = get_global_id(1);
     const long task_row = task ${f"% {down}" if rows_first else f"/ {across}"}, task_column = task ${f"/ {down}" if rows_first else f"% {across}"};
     const int first_tile = task_row * ${row_tiles} / ${down}, tiles = (task_row + 1) * ${row_tiles} / ${down} - first_tile;
@@ -106,7 +112,7 @@ ${kernel("gemm", a, packed, y, items=[down * across, gemm.batch], local=[1, 1])}
             for (int row = 0; row < ${filter_rows}; row++) {
                 const int r = step * ${filter_rows} + row;
                 float *to = block + i * ${pitch} + row * ${S * channels};
-% if gemm.cols.dilation == 1 and gemm.pixel_stride == channels:
+% if gemm.cols.dilation == 1 and gemm.pixel_stride == channels and gemm.channel_stride == 1:
                 if (${gemm.inside("top", "left", "r", "0")} && ${gemm.inside("top", "left", "r", str(S - 1))}) {
                     const int from = origin + ${gemm.tap_offset("r", "0")};
                     ${copy("to", "from", S * channels)}

@@ -6,6 +6,7 @@ from kreg.core.problem import Problem
 
 from .hopper import HopperSchedule, schedule
 from .view import Gemm
+from .warps import WarpTile
 from .words import Words
 
 _L2_BYTES = 40  # a cycle, for each multiprocessor
@@ -29,7 +30,13 @@ def wgmma(
     TEAMS: int,
 ) -> float:
     plan = schedule(gemm, dtype, problem.tf32, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST, TEAMS)
-    return scheduled_cycles(plan, device, sum(4 if step.op in _SLOW_STEPS else 1 for step in problem.epilogue))
+    staged = plan.tile.gemm
+    restaging = 0 if staged is gemm else 4000 + staged.pixels * staged.channels / (8 * device.compute_units)
+    return restaging + scheduled_cycles(plan, device, _epilogue_work(problem))
+
+
+def _epilogue_work(problem: Problem) -> int:
+    return sum(4 if step.op in _SLOW_STEPS else 1 for step in problem.epilogue)
 
 
 def scheduled_cycles(plan: HopperSchedule, device: Device, epilogue: int = 0) -> float:
@@ -57,6 +64,31 @@ def scheduled_cycles(plan: HopperSchedule, device: Device, epilogue: int = 0) ->
     starts = 1 if plan.groups < tile.tiles else cdiv(each, together) / together
     merging = 1300 + SPLIT * rows * BN * 4 / 23 if SPLIT > 1 else 0
     return 3500 + tiles + starts * 1200 + merging
+
+
+def warps(
+    gemm: Gemm, dtype: str, problem: Problem, device: Device, WM: int, WN: int, WARPS: int, SPLIT: int, DEPTH: int
+) -> float:
+    tile = WarpTile(gemm, dtype, problem.tf32, WM, WN, WARPS, SPLIT, DEPTH)
+    registers = WM * WN // 32 + tile.depth * (WM + WN) // 2 + 32
+    each = cdiv(tile.groups * gemm.batch, device.compute_units)
+    together = max(min(2048 // (registers * WARPS), 64 // WARPS, each), 1)
+    loads, stores, feeding = (
+        tile.per_chunk // tile.piece,
+        tile.per_chunk // tile.out_width,
+        gemm.feed.work if gemm.feed else 0,
+    )
+    # One warp's instructions, from its start to its last store.
+    step = WM * (1.2 * loads + 2.7 * feeding) + WM * WN * (0.37 if tile.split_tf32 else 0.08)
+    finishing = 0.1 + 0.03 * _epilogue_work(problem) + 0.23 * SPLIT * (SPLIT > 1) + 0.43 / tile.out_width
+    issuing = tile.steps * step + WM * WN / SPLIT * finishing
+    waiting = tile.steps * (124 + 36 / tile.depth) + 200 * (SPLIT > 1)
+    # One group's use of the caches.
+    rows = gemm.m / tile.down
+    a_moved = rows * gemm.k / (4 * tile.per_chunk) * 0.87 * (1 + 0.8 * (loads - 1) + feeding)
+    b_moved = tile.steps * WN * (0.2 * WARPS + 0.8 * SPLIT)
+    moving = a_moved + b_moved + rows * WN * 0.44 * stores / tile.per_chunk
+    return 4000 + cdiv(each, together) * (waiting + issuing) + each * max(moving, 0.29 * WARPS * issuing)
 
 
 def tiled(gemm: Gemm, device: Device, BM: int, BN: int, BK: int, TM: int, TN: int, SPLIT: int = 1) -> float:
@@ -114,7 +146,7 @@ def blocked(gemm: Gemm, device: Device, MR: int, NV: int, KC: int, MB: int, NB: 
     work = tiles * panels * blocks * tile_cycles(cdiv(gemm.k, blocks), rows, NV)
     work *= 1.03 if min(KC, gemm.k) * columns > 8192 else 1  # the panel's part falls out of the nearest cache
     work *= 1.15 if rows * MB * (NB * columns + KC) * 4 > _CORE_CACHE else 1
-    if GATHER:
+    if GATHER or gemm.feed:
         work += across * gemm.m * (gemm.k / 4 + 20 * blocks)
     elif gemm.k > 1024:
         work *= 1.1  # rows so far apart compete for cache sets

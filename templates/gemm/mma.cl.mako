@@ -3,13 +3,15 @@
 // fp32 takes three tf32 products, and adds each slab's result outside the tensor cores, which truncate their sums.
 // BM, BN, WM, WN: reuse against the number of tiles and warps. ROW: bytes of k in a slab.
 // SPLIT: work-groups that share k, for outputs too small to fill the device.
+<%! VIEWS = True %>\
 <%namespace name="ptx" file="lib/gemm_ptx.mako"/>
 <%namespace name="nvidia" file="lib/gemm_nvidia.mako"/>
 <%namespace name="output" file="lib/gemm_nvidia_output.mako"/>
 <%
+(gemm, a), b = context["gemm"].reading(plan), plan.tensors[context["gemm"].b]
 threads = 32 * (BM // WM) * (BN // WN)
 tile = plan.module("gemm/tensor_cores.py").TensorCoreTile(gemm, dtype, problem.tf32, BM, BN, ROW, threads, SPLIT, copiers=threads)
-buffers = tile.buffers(plan, plan.tensors[gemm.a], plan.tensors[gemm.b])
+buffers = tile.buffers(plan, a, b)
 blocks, count, chunks = WM // 16, WN // 2, tile.b_bytes // 16
 stages = min(STAGES, tile.steps)
 ahead = stages if stages == tile.steps else stages - 1

@@ -10,6 +10,7 @@ from kreg.core.expr import cdiv, round_up
 from .view import Gemm
 
 CHUNK = 16  # bytes: the unit of copying, of swizzling, and of a row of ldmatrix
+OPERANDS = {"float32": "tf32", "float16": "f16", "bfloat16": "bf16"}  # what PTX calls each type
 _GATHERED_BYTES = 128
 
 
@@ -62,7 +63,7 @@ class TensorCoreTile:
 
     @property
     def operand(self) -> str:
-        return {"float32": "tf32", "float16": "f16", "bfloat16": "bf16"}[self.dtype]
+        return OPERANDS[self.dtype]
 
     @property
     def per_chunk(self) -> int:
@@ -72,12 +73,13 @@ class TensorCoreTile:
     def gathers(self) -> bool:
         """Whether A is read element by element. For short rows, that costs less than a launch that aligns them."""
         source = self.source
-        return source.dense and source.run % self.per_chunk != 0 and source.k * self.itemsize <= _GATHERED_BYTES
+        is_ragged = source.addressable and source.dense and source.run % self.per_chunk != 0
+        return is_ragged and source.k * self.itemsize <= _GATHERED_BYTES
 
     @cached_property
     def gemm(self) -> Gemm:
         """The product as the kernel sees it. Any other A that cannot be read in aligned chunks is copied first."""
-        if self.gathers or self.source.run % self.per_chunk == 0:
+        if self.gathers or (self.source.addressable and self.source.run % self.per_chunk == 0):
             return self.source
         # Half a chunk is enough for the 3 channels of a first layer.
         return self.source.restaged(4 if self.source.channels <= 4 else round_up(self.source.channels, self.per_chunk))

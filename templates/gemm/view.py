@@ -5,11 +5,26 @@ matrix has one pixel a row; B is read through strides; the output is row-major.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from kreg.core.size import common_factor, is_open, same
 from kreg.core.window import Window
 
 POINT = Window(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
+
+
+class Feed(Protocol):
+    """Computes a plain matrix A as it is loaded. `plan` is the template's."""
+
+    @property
+    def work(self) -> int:
+        """Roughly, how many more loads it makes for each one of a plain A."""
+
+    def sources(self, plan: Any) -> list[Any]:
+        """The accessors that it reads."""
+
+    def load(self, plan: Any, m: str, k: str, width: int, aligned: bool, moments: str = "") -> str:
+        """C for `width` elements of row m. A norm needs the row's mean and inverse deviation, as a float2."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,11 @@ class Gemm:
     batch: int = 1
     batch_strides: tuple[int, int] = (0, 0)  # of A and B
     side_by_side: bool = False  # the batches' outputs share rows, as a grouped convolution's do
+    feed: Feed | None = None
+    # These three differ only where A is a view.
+    a_offset: int = 0
+    image_stride: int = 0  # 0: an image follows straight on from the last
+    addressable: bool = True  # whether A's pointer gives its elements as they are; if not, only its accessor does
 
     @staticmethod
     def of_matrices(
@@ -63,7 +83,7 @@ class Gemm:
     @property
     def dense(self) -> bool:
         """Whether row m of A is simply pixel m."""
-        return self.taps == 1 and self.rows.stride == self.cols.stride == 1 and not self.padded
+        return self.taps == 1 and self.rows.stride == self.cols.stride == 1 and not (self.padded or self.image_stride)
 
     @property
     def narrow(self) -> bool:
@@ -75,7 +95,8 @@ class Gemm:
         """The widest aligned vector, up to 16, that a row of A can be read in."""
         if not same(self.channel_stride, 1):
             return 1
-        return common_factor(16, self.channels, self.pixel_stride, self.batch_strides[0] if self.is_batched else 0)
+        strides = self.pixel_stride, self.image_stride, self.batch_strides[0] if self.is_batched else 0
+        return common_factor(16, self.channels, self.a_offset, *strides)
 
     @property
     def b_run(self) -> int:
@@ -95,7 +116,35 @@ class Gemm:
     def restaged(self, channels: int) -> "Gemm":
         """The same product, once A is copied to dense pixels of `channels` elements for each batch."""
         strides = (self.pixels * channels, self.batch_strides[1])
-        return replace(self, channels=channels, pixel_stride=channels, channel_stride=1, batch_strides=strides)
+        plain = replace(self, a_offset=0, image_stride=0, addressable=True)
+        return replace(plain, channels=channels, pixel_stride=channels, channel_stride=1, batch_strides=strides)
+
+    def reading(self, plan: Any) -> tuple["Gemm", Any]:
+        """The product as a kernel should see it, and A's accessor. A view's strides become the product's own."""
+        a, plane = plan.tensors[self.a], self.rows.size * self.cols.size
+        if not a.view or self.feed:
+            return self, a
+        is_image = (
+            self.channel_stride == 1
+            and a.size == self.pixels * self.pixel_stride
+            and (self.batch == 1 or self.side_by_side)
+        )
+        if not (strides := is_image and a.view.strides_as((self.images, plane, self.pixel_stride))):
+            return replace(self, addressable=False), a
+        image, pixel, channel = strides[0], strides[1] or strides[0], strides[2] or 1
+        return replace(
+            self,
+            a_offset=a.view.start,
+            image_stride=0 if image == plane * pixel else image,
+            pixel_stride=pixel,
+            channel_stride=channel,
+            batch_strides=(self.batch_strides[0] * channel, self.batch_strides[1]),
+            addressable=a.view.dtype == a.dtype,
+        ), a.unviewed
+
+    def sources(self, plan: Any) -> list[Any]:
+        """The accessors that A is read from."""
+        return self.feed.sources(plan) if self.feed else [plan.tensors[self.a]]
 
     # The rest give C expressions. A row's origin is the pixel under its first tap, which may be in the padding.
 
@@ -109,9 +158,12 @@ class Gemm:
         if self.dense:
             return f"({m}) * {self.pixel_stride}"
         image = f"(int)((uint)({m}) / {self.rows.out * self.cols.out})"
-        return (
-            f"(({image} * {self.rows.size} + {self.top(m)}) * {self.cols.size} + {self.left(m)}) * {self.pixel_stride}"
-        )
+        return self.pixel(image, self.top(m), self.left(m))
+
+    def pixel(self, image: str, row: str, column: str) -> str:
+        if self.image_stride:
+            return f"{image} * {self.image_stride} + (({row}) * {self.cols.size} + {column}) * {self.pixel_stride}"
+        return f"(({image} * {self.rows.size} + {row}) * {self.cols.size} + {column}) * {self.pixel_stride}"
 
     def tap_offset(self, r: str, s: str) -> str:
         """From a row's origin to its tap (r, s)."""
@@ -128,7 +180,7 @@ class Gemm:
         return " && ".join(tests) or "true"
 
     def a_start(self, batch: str) -> str:
-        return f"{batch} * {self.batch_strides[0]} + " if self.is_batched else ""
+        return f"{self.a_offset} + " * bool(self.a_offset) + f"{batch} * {self.batch_strides[0]} + " * self.is_batched
 
     def y_column(self, n: str, batch: str) -> str:
         return f"{batch} * {self.n} + {n}" if self.side_by_side and self.batch > 1 else n

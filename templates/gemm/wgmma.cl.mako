@@ -5,6 +5,10 @@
 // SPLIT: work-groups that share k, for outputs too small to fill the device.
 // PERSIST: start only the groups that fit at once, each loading its next tile while it stores the last.
 // TEAMS: with 2, a persistent group has two sets of GROUPS warpgroups, and one multiplies while the other stores.
+<%! VIEWS = True %>\
 <%namespace name="hopper" file="lib/gemm_hopper.mako"/>
-<% schedule = plan.module("gemm/hopper.py").schedule(gemm, dtype, problem.tf32, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST, TEAMS) %>
-${hopper.product(schedule, plan.tensors[gemm.a], plan.tensors[gemm.b], y)}
+<%
+(gemm, a), b = context["gemm"].reading(plan), plan.tensors[context["gemm"].b]
+schedule = plan.module("gemm/hopper.py").schedule(gemm, dtype, problem.tf32, device, BM, BN, GROUPS, STAGES, SPLIT, PERSIST, TEAMS)
+%>
+${hopper.product(schedule, a, b, y)}

@@ -6,15 +6,7 @@
 ## Those launches have a work-group size that no product has, since a product's is what a rewrite of its PTX looks for.
 <%def name="prepare(tile, buffers)">
 ${ptx.define_copies(tile.copy_bytes)}
-% if tile.operand == "tf32":
-// To nearest. Tensor cores would drop the low 13 bits instead.
-static inline uint to_tf32(float value) {
-    const uint ten_bits_of_mantissa = 0xffffe000u;
-    uint bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-    return bits & ten_bits_of_mantissa;
-}
-% endif
+${ptx.define_to_tf32() if tile.operand == "tf32" else ""}
 % if buffers.staged is not buffers.a:
 ${restage(tile, buffers.a, buffers.staged)}
 % endif
@@ -29,12 +21,15 @@ ${kernel("gemm", buffers.staged, buffers.panels, y, *buffers.arrivals, *buffers.
 
 ## Copies A to dense, zero-padded pixels.
 <%def name="restage(tile, a, staged)">
-<% source, gemm, width = tile.source, tile.gemm, tile.copy_bytes // tile.itemsize %>
+<%
+source, gemm, width = tile.source, tile.gemm, tile.copy_bytes // tile.itemsize
+plane = gemm.rows.size * gemm.cols.size
+%>
 ${kernel("restage", a, staged, items=[staged.size // width], local=[192])} {
     const uint i = get_global_id(0) * ${width};
     if (i >= ${staged.size}) return;
     const int channel = i % ${gemm.channels}, pixel = i / ${gemm.channels} % ${gemm.pixels};
-    const int batch = i / ${gemm.channels * gemm.pixels}, from = ${source.a_start("batch")}pixel * ${source.pixel_stride};
+    const int batch = i / ${gemm.channels * gemm.pixels}, from = ${source.a_start("batch")}${source.pixel(f"pixel / {plane}", "0", f"pixel % {plane}") if source.image_stride else f"pixel * {source.pixel_stride}"};
     float${width} value;
 % for index in range(width):
     value.s${index} = channel + ${index} < ${source.channels} ? ${a.load(f"from + (channel + {index}) * {source.channel_stride}")} : 0;

@@ -42,6 +42,16 @@ asm volatile("//sm_90a fence.proxy.async.shared::cta;\n" ::: "memory");
 barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
 
+<%def name="define_to_tf32()">
+// To nearest. Tensor cores would drop the low 13 bits instead.
+static inline uint to_tf32(float value) {
+    const uint ten_bits_of_mantissa = 0xffffe000u;
+    uint bits;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return bits & ten_bits_of_mantissa;
+}
+</%def>
+
 ## A warp's product: d (16 x 8) += a (16 x 32 bytes) times b.
 <%def name="define_mma(operand)">
 static inline void multiply_add(float *d, const uint *a, const uint *b) {

@@ -38,7 +38,11 @@ tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
         for (int i = 0; i < ${a_loads}; i++) {
             a_next[i] = ${zero};
             if (${f"k < {gemm.k} && " if ragged else ""}${gemm.inside("top[i]", "left[i]", "r", "s")})
+% if gemm.feed:
+                a_next[i] = ${gemm.feed.load(plan, f"min((int)(m0 + t / {a_lanes} + i * {threads // a_lanes}), {gemm.m - 1})", "k", a_width, True)};
+% else:
                 a_next[i] = ${load(a, "origin[i] + offset", a_width)};
+% endif
         }
     }
     #pragma unroll
@@ -61,7 +65,7 @@ tiles = [cdiv(gemm.n, BN), cdiv(gemm.m, BM)]
     for (int i = 0; i < ${b_loads}; i++) ((__local ${vector(word, b_width)} *)b_slab[${side}])[t + i * ${threads}] = b_next[i];
     barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
-${kernel(name, a, b, *extra, out, items=[threads * prod(tiles), gemm.batch, SPLIT], local=[threads, 1, 1])} {
+${kernel(name, *(gemm.sources(plan) if gemm.feed else [a]), b, *extra, out, items=[threads * prod(tiles), gemm.batch, SPLIT], local=[threads, 1, 1])} {
     // A is transposed on its way in; the extra vector in each row spreads those writes over the banks.
     __local ${word}4 a_slab[2][${BK}][${BM // 4 + 1}], b_slab[2][${BK}][${BN // 4}];
     const uint t = get_local_id(0), tile = get_group_id(0);

@@ -22,8 +22,8 @@
 ## A launch in which each work-item computes TH x TW outputs for a vector of channels, in registers.
 ## It walks down the rows of the tile's input patch, loads each value once, and stores an output row as soon as it
 ## is complete. With WG = 1, as suits a CPU, the work-item goes on through all the channels of its tile.
-## `padding` is the value outside the input and the start of each result; if it is `idempotent`, any other tap of the
-## window will do in its place. Taps are multiplied by `weights` and summed, or else folded with `combine`.
+## `padding` is the value outside the input and the start of each result: zero, or an `idempotent` one, for which any
+## other tap of the window will do. Taps are multiplied by `weights` and summed, or else folded with `combine`.
 ## `finish(value, p, q)` gives the value to store.
 <%def name="tiled(entry, VEC, TH, TW, WG, padding, weights=None, combine=None, finish=None, idempotent=False, whole=False)">
 <%
@@ -49,13 +49,17 @@
     checked_cols = [j for j in patch_cols if sliding.may_be_outside(cols, j, tile_cols, across)]
 
     # A bare load can be predicated. One that is converted would need a branch, which keeps loads from being in
-    # flight together, so it is clamped into the input and masked afterwards.
-    clamps = x.storage != x.ctype
+    # flight together, so it is clamped into the input and masked afterwards. On NVIDIA the accessor can predicate
+    # the bits alone, which is faster where a stride leaves few uses for each load.
+    predicates = device.sm >= 80 and cols.stride > 1 and not idempotent
+    clamps = x.storage != x.ctype and not predicates
     masks = not (clamps and idempotent)
 
+    def is_inside(j, row_is_checked):
+        return " && ".join(["has_row"] * row_is_checked + [f"has_col{j}"] * (j in checked_cols)) or None
+
     def masked(value, j, row_is_checked):
-        conditions = ["has_row"] * row_is_checked + [f"has_col{j}"] * (j in checked_cols)
-        return f"{' && '.join(conditions)} ? {value} : {padding}" if conditions else value
+        return f"{inside} ? {value} : {padding}" if (inside := is_inside(j, row_is_checked)) else value
 
     def position(start, offset, size, is_checked):
         value = f"{start} + {offset}" if offset else start
@@ -80,8 +84,8 @@
     const bool has_row = (uint)(top + ${i}) < ${H};
 % endif
 % for j in patch_cols:
-<% value = x.load(f"row + col{j}", width, aligned) %>
-    ${floats} x${j} = ${value if clamps else masked(value, j, is_checked)};
+<% value = x.load(f"row + col{j}", width, aligned, is_inside(j, is_checked) if predicates else None) %>
+    ${floats} x${j} = ${value if clamps or predicates else masked(value, j, is_checked)};
 % endfor
 % for j in patch_cols:
     % if clamps and masks and (is_checked or j in checked_cols):

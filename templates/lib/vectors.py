@@ -9,7 +9,7 @@ from kreg.core.problem import Shape
 
 def reshaped(accessor: Accessor, shape: Shape) -> Accessor:
     """The same buffer, seen in another shape."""
-    view = Accessor.__new__(Accessor)
+    view = object.__new__(type(accessor))
     vars(view).update(vars(accessor), tensor=replace(accessor.tensor, shape=shape))
     return view
 

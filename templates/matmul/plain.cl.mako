@@ -1,4 +1,5 @@
 // Matrix product, one work-item an output element. WG is the work-group size.
+<%! VIEWS = True %>\
 ${kernel("matmul", a, b, y, items=[y.size], local=[WG])} {
     const int i = get_global_id(0);
     if (i >= ${y.size}) return;

@@ -12,11 +12,11 @@ _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 class Bits:
     """Loads and stores elements as unsigned integers, so that every type costs the same and no bit changes.
 
-    An epilogue needs the values, so with one they go through the tensors' own accessors. Vectors are aligned.
+    With an epilogue, or `by_value`, they go through the tensors' own accessors instead. Vectors are aligned.
     """
 
-    def __init__(self, output: Any) -> None:
-        self._raw = output.finisher is None
+    def __init__(self, output: Any, by_value: bool = False) -> None:
+        self._raw = output.finisher is None and not by_value
         self._scalar = _UNSIGNED[output.itemsize] if self._raw else output.ctype
         self._itemsize = output.itemsize
 

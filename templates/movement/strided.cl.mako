@@ -1,8 +1,9 @@
 // Strided copy. A work-item finds its place in a loop nest, and moves one element or one vector of adjacent ones.
 // BYTES caps the vector; WG is the work-group size. The pieces of a concatenation or split share a launch.
+<%! VIEWS = True %>\
 <%
 text = plan.module("movement/bits.py")
-bits = text.Bits(plan.outputs[0])
+bits = text.Bits(plan.outputs[0], by_value=bool(problem.views))
 value = plan.tensors.get("value")
 quant = plan.outputs[0].quant
 fill = bits.load(value, 0) if value else f"({bits.type()}){quant.zero_point[0] if quant else 0}"

@@ -1,6 +1,7 @@
 // ${problem.op}. Each work-item computes TH x TW outputs for VEC channels, and pools each row of a window once.
 // A larger tile reuses more where windows overlap, and takes more registers. WG is the work-group size;
 // with WG = 1 a work-item takes all the channels of its tile in turn.
+<%! VIEWS = True %>\
 <%namespace name="sliding" file="/lib/sliding.mako"/>
 % if problem.op == "AvgPool":
 <%
@@ -11,7 +12,8 @@
         return f"overlap(({position}) * {window.stride} - {window.before}, {window.taps}, {window.size})"
 
     def average(total, p, q):
-        return f"{total} / (float)({inside(rows, p)} * {inside(cols, q)})"
+        count = f"(float)({inside(rows, p)} * {inside(cols, q)})"
+        return f"{total} / {count}" if y.itemsize == 4 else f"{total} * (1.0f / {count})"  # one division serves all lanes
 %>
 % if rows.padded or cols.padded:
 static inline int overlap(int start, int taps, int size) {

@@ -49,9 +49,10 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     % for turn in range(IN_FLIGHT):
         const ${values} v${turn} = ${load(f"k + {turn * team * stride}" if turn else "k")};
     % endfor
-        const ${values} low = ${fold.combine("v0", "v1")}, high = ${fold.combine("v2", "v3")};
-        const ${values} all_four = ${fold.combine("low", "high")};
-        folded = ${fold.combine("folded", "all_four")};
+    % for turn in range(IN_FLIGHT - 1):
+        const ${values} v${IN_FLIGHT + turn} = ${fold.combine(f"v{2 * turn}", f"v{2 * turn + 1}")};
+    % endfor
+        folded = ${fold.combine("folded", f"v{2 * IN_FLIGHT - 2}")};
     }
 % endif
     for (; k < end; k += ${team * stride}) {

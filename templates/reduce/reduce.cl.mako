@@ -1,5 +1,6 @@
 // ${problem.op}. Vectors of VEC run along the contiguous axis, whether it is reduced or kept.
 // If there are too few outputs to fill the device, each is split into parts that a further launch combines.
+<%! VIEWS = True %>\
 % if context.get("LOADS"):
 // A team within a work-group of WG shares each part. It is as large as leaves each member LOADS loads.
 % else:

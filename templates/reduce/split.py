@@ -10,11 +10,12 @@ from ..lib.vectors import power_of_two, widest
 from .view import Reduction
 
 _GPU_ITEMS = 4096  # for each compute unit: twice what it can hold, so that the last wave matters little
+_GPU_COLUMN_ITEMS = 1024  # down columns, where every team leaves a whole vector of partial results
 _CPU_ITEMS = 4
 _CPU_LEAST_ELEMENTS = 1 << 14  # less is not worth a thread and a second launch
 _CPU_CACHED_ELEMENTS = 1 << 18
 _CPU_STREAMS = 32  # rows that the prefetcher can follow at once
-_WARP = 32
+_SIDE_BY_SIDE = 16
 _FEWEST_OPEN = 128  # an open size is planned for as if it were at least this
 
 
@@ -65,10 +66,11 @@ def _share(
     team, run = 1, _usual(reduction.run)
     if loads:
         # Down columns, neighbouring work-items take neighbouring slots, and enough of them to read whole lines.
-        side_by_side = 1 if reduction.along_rows else min(power_of_two(run // width), _WARP, group)
+        side_by_side = 1 if reduction.along_rows else min(power_of_two(run // width), _SIDE_BY_SIDE, group)
         team = min(widest(group, steps // loads), group // side_by_side)
     if loads or device.kind == "gpu":
-        wanted, least_steps = _GPU_ITEMS * device.compute_units, team * (loads or 16)
+        items = _GPU_ITEMS if reduction.along_rows else _GPU_COLUMN_ITEMS
+        wanted, least_steps = items * device.compute_units, team * (loads or 16)
     else:
         wanted, least_steps = _CPU_ITEMS * device.compute_units * group, _CPU_LEAST_ELEMENTS // width
     parts = min(cdiv(wanted, slots * team), steps // least_steps)

@@ -1,5 +1,6 @@
 // Bilinear resize. A work-item takes up to VEC channels of one output column, down ROWS rows.
 // More ROWS share the column's arithmetic; fewer leave more work-items. WG is the work-group size.
+<%! VIEWS = True %>\
 <%namespace name="places" file="places.mako"/>
 <%
 width = next(width for width in (16, 8, 4, 2, 1) if width <= VEC and C % width == 0)

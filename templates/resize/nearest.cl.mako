@@ -1,8 +1,9 @@
 // Nearest-neighbour resize. A work-item copies up to VEC channels of one output column, down ROWS rows.
 // More ROWS share the column's arithmetic; fewer leave more work-items. WG is the work-group size.
+<%! VIEWS = True %>\
 <%namespace name="places" file="places.mako"/>
 <%
-bits = plan.module("movement/bits.py").Bits(y)
+bits = plan.module("movement/bits.py").Bits(y, by_value=bool(problem.views))
 width = next(width for width in (16, 8, 4, 2, 1) if width <= VEC and C % width == 0)
 bands = cdiv(P, ROWS)
 %>

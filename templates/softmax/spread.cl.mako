@@ -56,7 +56,7 @@ ${kernel("softmax", x, published, y, items=[rows * parts * WG], local=[WG])} {
         top = fmax(peak, -FLT_MAX);
         ${combine("top", fmax)}
 % for turn in held if not logarithm else ():
-        v${turn} = exp(v${turn} - top);
+        v${turn} = ${plan.exp(width)}(v${turn} - top);
 % endfor
         const ${floats} sums = ${vectors.tree([f"exp(v{turn} - top)" if logarithm else f"v{turn}" for turn in held], add)};
         ${vectors.fold_lanes("float", "total", "sums", width, add)}

@@ -6,10 +6,12 @@
 //
 // VEC widens memory accesses. HOLD is how many elements each work-item aims to hold: more puts more loads in flight
 // and makes teams smaller, and fewer leaves room for more work-groups. Small teams share a work-group of WG.
+<%! VIEWS = True %>\
 <%namespace name="teams" file="/lib/teams.mako"/>
 <%
 vectors, row = plan.module("lib/vectors.py"), plan.module("softmax/teams.py").share(length, device, VEC, HOLD, WG)
 fmax, add, logarithm = "fmax({}, {})".format, "({} + {})".format, problem.op == "LogSoftmax"
+exp = "exp" if logarithm else plan.exp(row.width)
 %>
 ${teams.preamble()}
 #define LENGTH ${length}
@@ -52,7 +54,7 @@ ${kernel("softmax", x, y, items=[rows * row.team], local=[row.group])} {
         const float peak = largest_lane(tops);
         totals *= exp(streamed_top - peak);
         #pragma unroll
-        for (int turn = 0; turn < STREAMED; turn++) totals += exp(part[turn] - peak);
+        for (int turn = 0; turn < STREAMED; turn++) totals += ${exp}(part[turn] - peak);
         streamed_top = peak;
     }
 % endif
@@ -68,7 +70,7 @@ ${kernel("softmax", x, y, items=[rows * row.team], local=[row.group])} {
 % endif
     #pragma unroll
     for (int turn = 0; turn < HELD; turn++) {
-        const floats power = exp(held[turn] - top);
+        const floats power = ${exp}(held[turn] - top);
         held[turn] = ${"held[turn] - top" if logarithm else "power"};
         totals += power;
     }
@@ -91,7 +93,7 @@ ${kernel("softmax", x, y, items=[rows * row.team], local=[row.group])} {
         #pragma unroll
         for (int turn = 0; turn < STREAMED; turn++) {
             const int column = start + turn * TURN;
-            const floats result = ${"(part[turn] - top) - log_total" if logarithm else "exp(part[turn] - top) * scale"};
+            const floats result = ${"(part[turn] - top) - log_total" if logarithm else f"{exp}(part[turn] - top) * scale"};
             if (column < LENGTH) ${y.store("origin + column", "result", row.width, aligned=True, column="column")};
         }
     }

@@ -1,9 +1,11 @@
 // Convolution of a few channels, for CPUs. A work-item takes a row of the output. It interleaves the rows of the image
 // that it needs, as [column][filter row][channel], which makes each window one run that overlaps the next.
 // MR x NV: pixels and vectors of filters in registers.
+<%! VIEWS = True %>\
 <%namespace name="cpu" file="lib/gemm_cpu.mako"/>
 <%namespace name="output" file="lib/gemm_output.mako"/>
 <%
+source, pixels_in = gemm.reading(plan)
 width = 16 if device.vector_width >= 16 else 8 if device.vector_width >= 8 else 4
 vec, NR, pixels = vector("float", width), NV * width, min(MR, Q)
 panels, columns = cdiv(K, NR), (Q - 1) * cols.stride + S
@@ -22,10 +24,10 @@ ${kernel("stem", x, packed, y, items=[P, N], local=[1, 1])} {
     float strip[${columns * R * C}];
     for (int r = 0; r < ${R}; r++) {
         const int row = p * ${rows.stride} - ${rows.before} + r * ${rows.dilation};
-        const int from = ((image * ${H} + row) * ${W} - ${cols.before}) * ${C};
+        const int from = ${source.a_start("0")}${source.pixel("image", "row", -cols.before)};
         const int first = ${min(cols.before, columns)}, end = (uint)row < ${H} ? ${min(cols.before + W, columns)} : first;
         for (int i = 0; i < first; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = 0;
-        for (int i = first; i < end; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = ${x.load(f"from + i * {C} + c")};
+        for (int i = first; i < end; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = ${pixels_in.load(f"from + i * {source.pixel_stride} + c * {source.channel_stride}")};
         for (int i = end; i < ${columns}; i++) for (int c = 0; c < ${C}; c++) strip[(i * ${R} + r) * ${C} + c] = 0;
     }
     for (int own = 0; own < ${Q}; own += ${pixels}) {

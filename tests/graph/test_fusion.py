@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -128,10 +129,11 @@ def test_every_built_in_rule_is_valid_and_agrees_with_its_chain(registry, select
 
 
 def test_tuning_gets_the_problems_that_a_run_launches(registry, selector, digits):
-    stages = plan_graph(selector, read_pack(registry, digits)).schedule.stages
+    planned = plan_graph(selector, read_pack(registry, digits))
+    problems = [*(stage.problem for stage in planned.schedule.stages), *planned.left_out.values()]
     cases = fused_cases(selector, [digits])
-    assert {case.problem for case in cases} == {stage.problem for stage in stages}
-    assert sum(case.count for case in cases) == len(stages)
+    assert {case.problem for case in cases} == set(problems)
+    assert sum(case.count for case in cases) == len(problems)
 
 
 HOOKS = """
@@ -208,3 +210,12 @@ def test_a_built_in_rule_can_be_turned_off(tmp_path):
     (tmp_path / "registry.toml").write_text("[fusion.elementwise_chain]\nenabled = false")
     g = Builder(load_registry([tmp_path / "registry.toml"]))
     assert titles(g.registry, g.finish({"y": g.Tanh(g.Relu(g.input("x", (3,))))})) == ["Relu", "Tanh"]
+
+
+def test_a_prologue_is_made_only_where_it_pays(registry, g, rng, cpu_devices):
+    x, cpu = g.input("x", SHAPE), cpu_devices[0]
+    y = g.Conv2D(g.Relu(batch_norm(g, x, rng)), np.ones((1, 1, 4, 6), np.float32))
+    net = g.finish({"y": g.Relu(batch_norm(g, y, rng))})
+    assert [layer.title for layer in fused(registry, net, cpu).layers] == ["ScaledMatMul+AddV2+Relu"]
+    phone = replace(cpu, kind="gpu", family="mali")
+    assert [layer.problem.op for layer in fused(registry, net, phone).layers] == ["Sub", "Conv2D"]

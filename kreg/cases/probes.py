@@ -1,15 +1,21 @@
-"""An epilogue to test a kernel with, made from whichever exact `expr` ops the registry lists first."""
+"""Epilogues and views to test a kernel with. An epilogue is made of the first exact `expr` ops in the registry."""
 
+import random
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from kreg.cases.references import reference
+from kreg.core.digest import seed_of
+from kreg.core.dtypes import NARROW_FLOATS
 from kreg.core.errors import Unsupported
 from kreg.core.problem import Problem, Step, Tensor
+from kreg.core.view import View
 from kreg.registry import Op, Registry
 
 FORMS = ("channel", "whole")  # the shape of its extra operand: a bias, or a residual
+VIEWS = "views"  # a further form: every tensor but the weights is a view
 _OPERAND = "probe"
 
 
@@ -34,8 +40,25 @@ def _first_exact(registry: Registry, inputs: int) -> Op:
     raise Unsupported("the registry has no exact elementwise op to test epilogues with")
 
 
-def with_probe_epilogue(registry: Registry, problem: Problem, form: str) -> Problem:
-    """Raises Unsupported if the problem cannot take an epilogue."""
+def _view(tensor: Tensor, rng: random.Random) -> View:
+    """Rows of a wider matrix, as in a concatenation, or else with the last two axes swapped."""
+    row = tensor.shape[-1]
+    rows, dtype = (
+        tensor.size // row,
+        rng.choice([tensor.dtype, "float32"]) if tensor.dtype in NARROW_FLOATS else tensor.dtype,
+    )
+    if rng.random() < 0.25:
+        return View.of(0, (rows, row), (1, rows), tensor.size, dtype)
+    before, after = rng.choice([(16, 32), (0, 8), (3, 2), (16, 0)])
+    pitch = before + row + after
+    return View.of(before, (rows, row), (pitch, 1), rows * pitch, dtype)
+
+
+def with_probe(registry: Registry, problem: Problem, form: str) -> Problem:
+    """Raises Unsupported if the problem cannot take it."""
+    if form == VIEWS:
+        rng, tensors = random.Random(seed_of(problem.key)), problem.tensors.items()
+        return replace(problem, views={name: _view(x, rng) for name, x in tensors if x.rank and x.size and not x.const})
     if registry.op_of(problem).table.updates:
         raise Unsupported(f"{problem.op} writes only a part of its output, so it takes no epilogue")
     output = next(iter(problem.outputs.values()))

@@ -3,7 +3,8 @@
     python benchmarks/networks.py --precision fp16 fp32 --jobs 14       # a GPU, against torch.compile
     python benchmarks/networks.py minilm mobilenet_v2.int8 my.tflite    # a CPU, against ONNX Runtime and XNNPACK
 
-NAME is PyTorch's network, exported to ONNX. NAME.tflite and NAME.int8 are Keras's, converted to TFLite. Weights are
+NAME is PyTorch's network, exported to ONNX; any of torchvision's classifiers will do.
+NAME.tflite and NAME.int8 are Keras's, converted to TFLite. Weights are
 seeded, so nothing is downloaded. Every output is checked before it is timed: against PyTorch in float64, or against
 LiteRT's reference kernels; an .onnx file against ONNX Runtime.
 Times are by the wall clock, from Python. On a CPU they include taking in the inputs and
@@ -34,9 +35,8 @@ from kreg.runtime.session import Session
 from kreg.runtime.timing import Stopwatch
 
 ON_GPUS = ("resnet50", "mobilenet_v3", "efficientnet_b0", "convnext", "vit", "bert", "llama")
-PHONE_NETWORKS = ("mobilenet_v2", "mobilenet_v3", "efficientnet_b0")
-ON_CPUS = (*PHONE_NETWORKS, *(f"{name}.tflite" for name in PHONE_NETWORKS), "minilm", "vit")
-ON_CPUS += ("mobilenet_v2.int8", "resnet50.int8")
+IN_FLOAT = ("mobilenet_v2", "mobilenet_v3", "efficientnet_b0", "minilm", "vit")
+ON_CPUS = (*(name + form for name in IN_FLOAT for form in ("", ".tflite")), "mobilenet_v2.int8", "resnet50.int8")
 # A whole network is held to the drift that `kreg run --check` allows, not to the limit of one op.
 DRIFT = {"fp32": 2.4e-4, "tf32": 2.2e-2, "fp16": 2.2e-2, "bf16": 6.3e-2}
 _ROUNDED_OTHERWISE = 0.25  # XNNPACK is off by a step here and there, which a chain of 8-bit layers magnifies

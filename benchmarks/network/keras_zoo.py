@@ -1,6 +1,7 @@
 """Keras's own networks with seeded weights, as TFLite's converter writes them."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,12 +13,46 @@ NETWORKS = {
 }
 
 
+def _encoder(x: Any, layers: int, heads: int, norm_first: bool) -> Any:
+    from keras.layers import Dense, LayerNormalization, MultiHeadAttention
+
+    width = x.shape[-1]
+
+    def attended(rows: Any) -> Any:
+        return MultiHeadAttention(heads, width // heads)(rows, rows)
+
+    def widened(rows: Any) -> Any:
+        return Dense(width)(Dense(4 * width, activation="gelu")(rows))
+
+    for block in (attended, widened) * layers:
+        x = x + block(LayerNormalization()(x)) if norm_first else LayerNormalization()(x + block(x))
+    return x
+
+
+def _transformer(name: str, rng: np.random.Generator) -> Any:
+    """MiniLM-L6 on 128 tokens, or ViT-B/16."""
+    import keras
+
+    if name == "minilm":
+        given = keras.Input(batch_shape=(1, 128), dtype="int32")
+        rows = keras.layers.Embedding(30522, 384)(given) + rng.normal(0, 0.02, (1, 128, 384)).astype(np.float32)
+        return keras.Model(given, _encoder(keras.layers.LayerNormalization()(rows), 6, 12, norm_first=False))
+    given = keras.Input(batch_shape=(1, 224, 224, 3))
+    patches = keras.layers.Reshape((196, 768))(keras.layers.Conv2D(768, 16, strides=16)(given))
+    token, places = (rng.normal(0, 0.02, (1, count, 768)).astype(np.float32) for count in (1, 197))
+    rows = _encoder(keras.ops.concatenate([token, patches], axis=1) + places, 12, 12, norm_first=True)
+    return keras.Model(given, keras.layers.Dense(1000)(keras.layers.LayerNormalization()(rows)[:, 0]))
+
+
 def export(name: str, quantized: bool, path: Path) -> None:
     import keras
     import tensorflow as tf
 
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
+    if name not in NETWORKS:
+        path.write_bytes(tf.lite.TFLiteConverter.from_keras_model(_transformer(name, rng)).convert())
+        return
     images = rng.standard_normal((4, 1, 224, 224, 3), np.float32)
     model = getattr(keras.applications, NETWORKS[name])(
         weights=None, input_shape=images.shape[2:], classifier_activation=None

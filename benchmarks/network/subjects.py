@@ -112,7 +112,9 @@ def _from_tflite(path: Path, threads: int) -> Subject:
     reference = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     (port,), (result,) = reference.get_input_details(), reference.get_output_details()
     x = np.random.default_rng(1).standard_normal(port["shape"], np.float32)
-    if port["dtype"] != np.float32:
+    if port["dtype"] == np.int32:
+        x = np.abs(x * 1000).astype(np.int32)  # tokens
+    elif port["dtype"] != np.float32:
         (scale, zero), limits = port["quantization"], np.iinfo(port["dtype"])
         x = np.clip(np.rint(x / scale) + zero, limits.min, limits.max).astype(port["dtype"])
 

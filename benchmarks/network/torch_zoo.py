@@ -71,7 +71,7 @@ NETWORKS: dict[str, Callable[[int], Built]] = {
 def build(name: str, batch: int) -> Built:
     torch.manual_seed(0)
     with torch.no_grad():
-        model, inputs = NETWORKS[name](batch)
+        model, inputs = NETWORKS.get(name, partial(_vision, name))(batch)
     return model.eval().requires_grad_(False), inputs
 
 

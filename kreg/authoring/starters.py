@@ -11,6 +11,7 @@ from kreg.codegen.expressions import apply_expr
 from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES, NARROW_FLOATS
 from kreg.core.errors import KregError
+from kreg.codegen.templates import VIEWS_MARK
 from kreg.core.files import TEMPLATES, is_shipped, read_text
 from kreg.core.problem import Problem
 from kreg.registry import Kernel, Op, Registry
@@ -126,6 +127,7 @@ def _copy(op: Op, plain: Kernel, name: str) -> Starter:
         return f'file="{beside.relative_to(TEMPLATES) if is_shipped(beside) else beside}"'
 
     text = re.sub(r'file="([^"]+)"', findable, read_text(plain.path))
+    text = re.sub(rf"{VIEWS_MARK.pattern}.*\n", "", text, flags=re.MULTILINE)  # a promise that edits may not keep
     known = [*op.inputs, *op.table.outputs, *op.attrs, *op.table.params, *plain.tunables, "device"]
     keys = {
         key: value for key, value in plain.written.items() if key not in ("source", "prefer", "priority", "estimate")

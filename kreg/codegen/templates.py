@@ -36,7 +36,7 @@ _FUNCTIONS = {
 } | {"unravel": unravel, "unsigned": ctext.unsigned}
 _FUNCTIONS |= SIZE_FUNCTIONS
 _KERNEL = re.compile(r"__kernel void (\w+)\((.*?)\)(.*?)\n\}", re.DOTALL)
-_VIEWS = re.compile(r"^<%! VIEWS = True %>", re.MULTILINE)
+VIEWS_MARK = re.compile(r"^<%! VIEWS = True %>", re.MULTILINE)
 _WIDE_VECTOR = re.compile(r"(?:float|char|short|int|long)(?:4|8|16)\b")
 
 
@@ -156,7 +156,7 @@ def takes_views(kernel: Kernel) -> bool:
     """Whether the template promises to reach its tensors only through their accessors."""
     if kernel.kind != "mako" or kernel.storage:
         return False
-    return _VIEWS.search(read_text(kernel.path)) is not None
+    return VIEWS_MARK.search(read_text(kernel.path)) is not None
 
 
 def generate(builder: PlanBuilder, kernel: Kernel, config: Config) -> None:

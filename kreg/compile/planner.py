@@ -60,7 +60,8 @@ def plan_graph(selector: Selector, graph: Graph, options: Options | None = None)
             raise TensorTooLarge(
                 f"{layer.name} has a tensor of {example(size):,} elements; 32-bit indexing takes {MAX_ELEMENTS:,}"
             )
-    graph = fused(registry, graph, selector.device, options.precision) if options.fuse else graph
+    if options.fuse:  # a prologue would take its product away from a kernel that was asked for
+        graph = fused(registry, graph, selector.device, options.precision if options.kernel == "*" else "")
     graph = with_spare_copies(registry, graph, options.state)
     wide_outputs = graph.outputs if options.wide_ports else options.wide_outputs
     graph = within_range(registry, graph, options.precision, options.wide_ports, wide_outputs)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from kreg.core.dtypes import numpy_dtype
 from kreg.core.expr import cdiv
 from kreg.core.size import same
@@ -103,6 +101,8 @@ class View:
 
     def select(self, buffer: "Array") -> "Array":
         """The tensor's elements, in the same memory."""
+        import numpy as np
+
         strides = [stride * buffer.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(
             buffer.view(f"u{buffer.itemsize}")[self.start :], self.shape, strides
@@ -110,6 +110,8 @@ class View:
 
     def embedded(self, array: "Array") -> "Array":
         """A buffer that holds the array. The rest is all ones, which for floats is NaN."""
+        import numpy as np
+
         dtype = numpy_dtype(self.dtype)
         buffer = np.full(self.size * dtype.itemsize, 0xFF, np.uint8).view(dtype)
         self.select(buffer)[...] = array.reshape(self.shape)

@@ -20,18 +20,18 @@ _MAX_DEPTH = 64  # of rewrites whose results are rewritten again
 
 
 def fused(
-    registry: Registry, graph: Graph, device: Device | None = None, precision: str = "fp32", forced: Rule | None = None
+    registry: Registry, graph: Graph, device: Device | None = None, precision: str = "", forced: Rule | None = None
 ) -> Graph:
     """A tensor that keeps its name keeps its meaning. No rewrite is made that `device` has no kernel for.
 
-    Rules that pay only at times have a pass of their own, after the others. The `forced` one is used regardless.
+    Rules that pay only at times come after the others, and need the `precision`. The `forced` one is used regardless.
     """
     rules = load_rules(registry)
     rewritten = _Rewriter(registry, graph, device, [rule for rule in rules if not rule.prefer]).run()
 
     def pays(rule: Rule, scope: dict[str, Any]) -> bool:
         facts = scope | {"device": device, "precision": precision}
-        return rule is forced or (device is not None and all(condition(facts) for condition in rule.prefer))
+        return rule is forced or (bool(device and precision) and all(condition(facts) for condition in rule.prefer))
 
     rewritten = _Rewriter(registry, rewritten, device, [rule for rule in rules if rule.prefer], pays).run()
     heads = {op: rule.name for rule in rules for op in rule.table.epilogue_of}

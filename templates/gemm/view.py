@@ -13,7 +13,7 @@ from kreg.core.window import Window
 POINT = Window(size=1, taps=1, stride=1, dilation=1, before=0, after=0)
 
 
-class Feed(Protocol):
+class Prologue(Protocol):
     """Computes a plain matrix A as it is loaded. `plan` is the template's."""
 
     @property
@@ -44,7 +44,7 @@ class Gemm:
     batch: int = 1
     batch_strides: tuple[int, int] = (0, 0)  # of A and B
     side_by_side: bool = False  # the batches' outputs share rows, as a grouped convolution's do
-    feed: Feed | None = None
+    feed: Prologue | None = None
     # These three differ only where A is a view.
     a_offset: int = 0
     image_stride: int = 0  # 0: an image follows straight on from the last

@@ -216,6 +216,6 @@ def test_a_prologue_is_made_only_where_it_pays(registry, g, rng, cpu_devices):
     x, cpu = g.input("x", SHAPE), cpu_devices[0]
     y = g.Conv2D(g.Relu(batch_norm(g, x, rng)), np.ones((1, 1, 4, 6), np.float32))
     net = g.finish({"y": g.Relu(batch_norm(g, y, rng))})
-    assert [layer.title for layer in fused(registry, net, cpu).layers] == ["ScaledMatMul+AddV2+Relu"]
+    assert [layer.title for layer in fused(registry, net, cpu, "fp32").layers] == ["ScaledMatMul+AddV2+Relu"]
     phone = replace(cpu, kind="gpu", family="mali")
-    assert [layer.problem.op for layer in fused(registry, net, phone).layers] == ["Sub", "Conv2D"]
+    assert [layer.problem.op for layer in fused(registry, net, phone, "fp32").layers] == ["Sub", "Conv2D"]

@@ -97,6 +97,8 @@ def test_a_shape_far_from_every_default_gets_the_kernel_that_suits_it(registry, 
     [
         ("mma", "float32", 64, "mma.sync"),
         ("mma", "float16", 37, "st.shared.v4"),
+        ("warps", "float32", 37, "mma.sync"),
+        ("warps", "bfloat16", 64, "mma.sync"),
         ("wgmma", "bfloat16", 37, "st.shared.v4"),
         ("winograd_wgmma", "float32", 64, "wgmma.mma_async"),
     ],
@@ -111,9 +113,10 @@ def test_short_unaligned_rows_need_no_launch_to_align_them(registry, ptx_of):
     problem = registry.problem(
         "MatMul", {"a": Tensor((300, 13), "float16"), "b": Tensor((13, 64), "float16", const=True)}
     )
-    plan = Selector(registry, HOPPER).choose(problem).plan
-    assert [launch.entry for launch in plan.launches if not launch.once] == ["gemm"]
-    assert "cp.async.bulk" in ptx_of(plan)
+    for pattern, instruction in (("wgmma", "cp.async.bulk"), ("*", "mma.sync")):
+        plan = Selector(registry, HOPPER).choose(problem, pattern).plan
+        assert [launch.entry for launch in plan.launches if not launch.once] == ["gemm"]
+        assert instruction in ptx_of(plan)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

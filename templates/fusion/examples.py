@@ -95,8 +95,9 @@ def _norms(g: Builder, x: Value, axes: list[int], weights: Maker) -> Iterator[Va
     yield g.AddV2(g.Mul(x, gain), g.AddV2(g.Mul(g.Neg(mean), gain), beta))
     centred = g.Sub(x, mean)
     square, residue = (g.Mean(part, axes, keep_dims=True) for part in (g.Square(centred), centred))
-    corrected = g.Maximum(g.Sub(square, g.Square(residue)), 0.0)
-    yield g.Mul(g.Sub(x, mean), g.Mul(g.Rsqrt(g.AddV2(corrected, 1e-6)), gamma))
+    estimate = g.Sub(square, g.Square(residue))
+    for corrected in (g.Maximum(estimate, 0.0), g.Relu(estimate)):
+        yield g.Mul(g.Sub(x, mean), g.Mul(g.Rsqrt(g.AddV2(corrected, 1e-6)), gamma))
     deviation = g.Sqrt(g.AddV2(g.Mean(g.Pow(centred, 2.0), axes, keep_dims=True), 1e-5))
     yield g.AddV2(g.Mul(g.RealDiv(centred, deviation), gamma), beta)
 

@@ -7,7 +7,7 @@ from typing import Any
 from kreg.codegen.accessors import Accessor
 from kreg.codegen.builder import PlanBuilder
 from kreg.codegen.ctext import lane, literal, size_arguments, vector
-from kreg.core.device import Device
+from kreg.codegen.quick import QuickMath
 from kreg.core.digest import digest
 from kreg.core.dtypes import DTYPES
 from kreg.core.size import is_multiple, same
@@ -15,21 +15,6 @@ from kreg.registry import Op
 
 # A bare 0.5 is a double in C: slow where doubles exist, and ambiguous in calls such as fmax(x, 0.5).
 _DOUBLE_LITERAL = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.])")
-_LOGISTIC = "/ (1.0f + exp("  # nothing cancels in it, so approximations keep their relative accuracy
-QUICK_FUNCTIONS = """static inline float quick_exp(float x) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * M_LOG2E_F));
-    return x;
-}
-
-static inline float quick_recip(float x) {
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
-    return x;
-}"""
-
-
-def may_be_quick(device: Device, result: str) -> bool:
-    """NVIDIA's approximations are good to 18 bits or more, wherever a float16 can hold what they give."""
-    return bool(device.sm) and result == "float16"
 
 
 def apply_expr(
@@ -40,21 +25,19 @@ def apply_expr(
     result: str,
     operands: Sequence[str],
     width: int,
-    quick: bool = False,
+    quick: QuickMath | None = None,
 ) -> str:
     """A call of the op's expression on operands of `dtypes`, giving `result`. Defines the function in `helpers`."""
     lead = dtypes[list(op.inputs).index(op.typed_by)]
     expr = _DOUBLE_LITERAL.sub(r"\1f", op.expr_for(lead))
-    if quick := quick and _LOGISTIC in expr:
-        helpers.setdefault("quick_exp", QUICK_FUNCTIONS)
-        expr = expr.replace(_LOGISTIC, "* quick_recip(1.0f + quick_exp(")
     used = {name: value for name, value in attrs.items() if re.search(rf"\b{name}\b", expr)}
     name = f"apply_{op.name}" + (f"_{digest(used, length=4)}" if used else "") + (f"_x{width}" if width > 1 else "")
     if name not in helpers:
         returns = vector(DTYPES[result].compute, width)
-        if width == 1 or (op.table.vectorizes and not quick and all(DTYPES[t].is_float for t in (*dtypes, result))):
+        if width == 1 or (op.table.vectorizes and all(DTYPES[dtype].is_float for dtype in (*dtypes, result))):
             kinds = {key: "float" if isinstance(value, float) else "int" for key, value in used.items()}
             body = "".join(f"const {kinds[key]} {key} = {literal(value)};\n" for key, value in used.items())
+            expr = quick.rewrite(expr, width) if quick else expr
             body += f"return ({expr}) != 0;" if result == "bool" else f"return {expr};"
         else:
             by_lane = ([lane(input_, index, width) for input_ in op.inputs] for index in range(width))
@@ -72,6 +55,7 @@ class Epilogue:
     def __init__(self, builder: PlanBuilder, accessors: Mapping[str, Accessor], helpers: dict[str, str]) -> None:
         self._builder, self._helpers = builder, helpers
         (self._output,) = builder.problem.outputs.values()
+        self._quick = QuickMath(helpers, builder.device, self._output.dtype)
         names = (name for step in builder.problem.epilogue for name in step.operands if not name.startswith("$"))
         self.operands = {name: accessors[name] for name in names}
 
@@ -105,12 +89,12 @@ class Epilogue:
         return f"{name}({', '.join([value, *place.values(), *self.operands, *sizes.values()])})"
 
     def _define(self, name: str, width: int, place: list[str], read: Callable[[Accessor], str]) -> str:
-        ctype, lines, quick = vector("float", width), [], may_be_quick(self._builder.device, self._output.dtype)
+        ctype, lines = vector("float", width), []
         for number, step in enumerate(self._builder.problem.epilogue, 1):
             op = self._builder.registry.op(step.op)
             operands = [f"v{own[1:]}" if own.startswith("$") else read(self.operands[own]) for own in step.operands]
             dtypes = ["float32"] * len(operands)
-            call = apply_expr(self._helpers, op, step.attrs, dtypes, "float32", operands, width, quick)
+            call = apply_expr(self._helpers, op, step.attrs, dtypes, "float32", operands, width, self._quick)
             lines.append(f"const {ctype} v{number} = {call};")
         parameters = [f"{ctype} v0", *place, *(operand.parameter for operand in self.operands.values())]
         parameters += size_arguments(self._builder.problem.open_sizes, " ".join(lines))

@@ -14,9 +14,10 @@ from kreg.codegen import ctext
 from kreg.codegen.accessors import Accessor
 from kreg.codegen.builder import PlanBuilder
 from kreg.codegen.coordinates import unravel
-from kreg.codegen.expressions import QUICK_FUNCTIONS, Epilogue, apply_expr, may_be_quick
+from kreg.codegen.expressions import Epilogue, apply_expr
 from kreg.codegen.includes import expand_includes, split_options
 from kreg.codegen.loading import Lookup
+from kreg.codegen.quick import QuickMath
 from kreg.codegen.tracing import Tracer, annotate, template_error
 from kreg.codegen.views import ViewAccessor
 from kreg.core.device import Device
@@ -55,6 +56,7 @@ class Declarations:
             name: self._accessor(name, tensor, name in problem.outputs) for name, tensor in problem.tensors.items()
         }
         self.outputs = [self.tensors[name] for name in problem.outputs]
+        self._quick = QuickMath(self.helpers, self.device, self.outputs[0].dtype)
         self._epilogue = Epilogue(builder, self.tensors, self.helpers) if problem.epilogue else None
         self.outputs[0].finisher = self._epilogue
         # For the template's own functions, to end their parameters and their calls with.
@@ -135,21 +137,11 @@ class Declarations:
         op = self._builder.registry.op_of(problem)
         dtypes = [problem.inputs[name].dtype for name in op.inputs]
         result = self.outputs[0].dtype
-        quick = may_be_quick(self.device, result)
-        return apply_expr(self.helpers, op, problem.attrs, dtypes, result, operands, width, quick)
+        return apply_expr(self.helpers, op, problem.attrs, dtypes, result, operands, width, self._quick)
 
     def exp(self, width: int = 1) -> str:
         """The name of an exponential function that is accurate enough for the output."""
-        if not may_be_quick(self.device, self.outputs[0].dtype):
-            return "exp"
-        self.helpers.setdefault("quick_exp", QUICK_FUNCTIONS)
-        floats, lanes = (
-            ctext.vector("float", width),
-            (f"quick_exp({ctext.lane('x', at, width)})" for at in range(width)),
-        )
-        return self.outputs[0].helper(
-            floats, f"quick_exp{width}", f"{floats} x", f"return ({floats})({', '.join(lanes)});"
-        )
+        return self._quick.exp(width)
 
 
 def takes_views(kernel: Kernel) -> bool:

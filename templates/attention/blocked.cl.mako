@@ -16,7 +16,7 @@ static inline __attribute__((always_inline)) void multiply(${vec} *to, const ${v
 % for i in range(MR):
     ${vec} ${", ".join(f"s{i}_{j} = 0" for j in range(NV))};
 % endfor
-    #pragma unroll 2
+    #pragma unroll 4
     for (size_t n = 0; n < count; n++) {
         const ${vec} ${", ".join(f"b{j} = b[n * {NV} + {j}]" for j in range(NV))};
 % for i in range(MR):
@@ -85,7 +85,7 @@ ${scores.signature("attend", [cdiv(T, rows), heads], [1, 1])} {
                 powers[key * ${NV} + j] = score;
                 higher = score > higher ? score : higher;
             }
-            for (int key = 0; key < count; key++) added += powers[key * ${NV} + j] = exp(powers[key * ${NV} + j] - higher);
+            for (int key = 0; key < count; key++) added += powers[key * ${NV} + j] = ${plan.exp(width)}(powers[key * ${NV} + j] - higher);
             kept[j] = exp(top[j] - higher);
             total[j] = total[j] * kept[j] + added;
             top[j] = higher;

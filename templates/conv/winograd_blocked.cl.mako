@@ -14,11 +14,12 @@ points, tiles = pointwise.batch, pointwise.m
 groups_of_tiles, panels = cdiv(tiles, MR), cdiv(K, NR)
 down, across = cdiv(groups_of_tiles, MB), cdiv(panels, NB)
 most_tiles = (MB if is_open(tiles) else cdiv(groups_of_tiles, down)) * MR
+streams = min(AHEAD * cdiv(NR * MR, 4 * most_tiles), NR // 4)
 packed = plan.packed("packed", panels * points * C * NR)
 %>
 ${cpu.define_fetch()}
 ${winograd.transforms(TILE, vec)}
-${cpu.tile_product("multiply", MR, NV, width, "", C + 16, AHEAD)}
+${cpu.tile_product("multiply", MR, NV, width, "", C + 16, streams)}
 ${winograd.pack(TILE, packed, panels * NR, f"((k / {NR} * {points} + point) * {C} + c) * {NR} + k % {NR}")}
 
 ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
@@ -44,7 +45,7 @@ ${kernel("conv", x, packed, y, items=[down, across], local=[1, 1])} {
             #pragma unroll 1
             for (int i = 0; i < count; i += ${MR}) {
                 multiply(products[point] + i * ${NV}, true, (const float *)spread[point] + i * ${C + 16},
-                    (__global const ${vec} *)panel, ${C}, panel + (${NR} + min(i / ${MR} * ${AHEAD * 16}, ${max(NR - AHEAD * 16, 0)})) * ${C});
+                    (__global const ${vec} *)panel, ${C}, panel + (${NR} + min(i / ${MR} * ${4 * streams}, ${NR - 4 * streams})) * ${C});
             }
         }
         for (int own = 0; own < min(count, ${tiles} - first); own++) {

@@ -9,6 +9,7 @@ width, deep, tasks = gcd(16, C), gcd(16, R), cdiv(FILL * device.compute_units, e
 slab = min(C if pixels > 4 * R else round_up(cdiv(C, tasks), 16), 64 if device.kind == "gpu" else 4096)
 vec, slabs = vector("float", width), cdiv(C, slab)
 bands = min(cdiv(tasks, slabs), pixels) if pixels > 4 * R else 1
+w1_streams, w2_streams = gcd(8, width), gcd(8, R)  # rows read side by side, which memory serves faster
 partial = plan.scratch("partial", N * bands * slabs * R)
 %>
 ${excite.define_activations(vec)}
@@ -24,9 +25,14 @@ ${kernel("squeeze", x, w1, partial, items=[slabs, bands, N], local=[1, 1, 1])} {
     }
     ${vector("float", deep)} hidden[${R // deep}];
     for (int r = 0; r < ${R // deep}; r++) hidden[r] = 0;
-    for (int c = 0; c < vectors * ${width}; c++) {
-        const float mean = ((float *)sums)[c] * ${literal(1 / pixels)};
-        for (int r = 0; r < ${R // deep}; r++) hidden[r] += mean * ${w1.load(f"(first_channel + c) * {R} + r * {deep}", deep)};
+    const int apart = vectors * ${width // w1_streams};
+    for (int c = 0; c < apart; c++) {
+        const float ${", ".join(f"mean{s} = ((float *)sums)[c + {s} * apart] * {literal(1 / pixels)}" for s in range(w1_streams))};
+        for (int r = 0; r < ${R // deep}; r++) {
+% for s in range(w1_streams):
+            hidden[r] += mean${s} * ${w1.load(f"(first_channel + c + {s} * apart) * {R} + r * {deep}", deep)};
+% endfor
+        }
     }
     for (int r = 0; r < ${R // deep}; r++)
         ${partial.store(f"((image * {bands} + band) * {slabs} + get_group_id(0)) * {R} + r * {deep}", "hidden[r]", deep)};
@@ -42,8 +48,12 @@ ${kernel("excite", *[x] * scales, b1, w2, b2, partial, y, items=[slabs, bands if
     }
     ${vec} gates[${slab // width}];
     for (int i = 0; i < vectors; i++) gates[i] = ${b2.load(f"first_channel + i * {width}", width)};
-    for (int r = 0; r < ${R}; r++) {
-        for (int i = 0; i < vectors; i++) gates[i] += hidden[r] * ${w2.load(f"r * {C} + first_channel + i * {width}", width)};
+    for (int first = 0; first < ${R // w2_streams}; first++) {
+        for (int i = 0; i < vectors; i++) {
+% for r in range(0, R, R // w2_streams):
+            gates[i] += hidden[first + ${r}] * ${w2.load(f"(first + {r}) * {C} + first_channel + i * {width}", width)};
+% endfor
+        }
     }
     for (int i = 0; i < vectors; i++) gates[i] = gated(gates[i]);
 % if scales:

@@ -2,7 +2,7 @@
 // it by packed panels of B, and keeps MR rows of NV vectors of sums in registers.
 // MR x NV: should just fill the register file. KC: depth of a block, so that a panel's part stays near the core.
 // MB, NB: register tiles down and across a task; larger tasks reuse more, smaller ones share out more evenly.
-// GATHER: 0 reads a plain fp32 matrix where it lies. AHEAD: cache lines of the next panel fetched at each k.
+// GATHER: 0 reads a plain fp32 matrix where it lies. AHEAD: 1 fetches the next panel meanwhile.
 <%! VIEWS = True %>\
 <%namespace name="cpu" file="lib/gemm_cpu.mako"/>
 <%namespace name="output" file="lib/gemm_output.mako"/>
@@ -28,6 +28,7 @@ in_place = not (GATHER or gemm.feed) and gemm.addressable and gemm.dense and sam
 carries = is_open(blocks) or blocks > 1  # sums from one block to the next
 skips = gemm.padded and not filter_rows  # a tile whose tap is all padding adds nothing
 pitch = gemm.pixel_stride if in_place else round_up(depth, 16) | 16  # an odd number of cache lines
+streams = AHEAD * cdiv(NR, 4 * min(most_tiles, cdiv(max(example(gemm.m), 1), tile_rows)))  # the tiles share the fetching
 packed = plan.packed("packed", gemm.batch * panels * gemm.k * NR)
 %>
 <%def name="copy(to, source, count)">
@@ -63,7 +64,7 @@ def load(offset, lanes=1):
 % endif
 </%def>
 ${cpu.define_fetch()}
-${cpu.tile_product("multiply", tile_rows, NV, width, "__global" if in_place else "", pitch, AHEAD)}
+${cpu.tile_product("multiply", tile_rows, NV, width, "__global" if in_place else "", pitch, streams)}
 % if open_rows:
 ${cpu.tile_product("multiply_few", FEW, NV, width, "__global" if in_place else "", pitch, 0, ragged=True)}
 % endif
@@ -152,7 +153,7 @@ ${kernel("gemm", *gemm.sources(plan), packed, y, items=[down * across, gemm.batc
                 } else
 % endif
                 multiply(tile, step == 0, ${rows},
-                    (__global const ${vec} *)panel, ${"live[i] ? count : 0" if skips else "count"}, next + min(i * ${AHEAD * 16}, ${max(NR - AHEAD * 16, 0)}) * count);
+                    (__global const ${vec} *)panel, ${"live[i] ? count : 0" if skips else "count"}, next + min(i * ${4 * streams}, ${NR - 4 * streams}) * count);
                 if (step < ${blocks - 1}) continue;
                 #pragma unroll
                 for (int row = 0; row < ${tile_rows}; row++) {

@@ -31,7 +31,7 @@ ${kernel("softmax", x, y, items=[rows], local=[WG])} {
     ${vector("float", width)} totals = 0.0f;
 % for start, end, step in spans:
     for (int i = ${start}; i < ${end}; i += ${step}) {
-        const ${vector("float", step)} power = exp(${x.load("row + i", step)} - top);
+        const ${vector("float", step)} power = ${plan.exp(step)}(${x.load("row + i", step)} - top);
         ${"totals" if step == width else "totals.s0"} += power;
     % if parks_powers:
         ${f"{y}[row + i] = power" if step == 1 else f"vstore{step}(power, 0, {y} + row + i)"};

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from kreg.authoring import specialised
 from kreg.codegen.expressions import apply_expr
+from kreg.codegen.templates import VIEWS_MARK
 from kreg.core.device import Device
 from kreg.core.dtypes import DTYPES, NARROW_FLOATS
 from kreg.core.errors import KregError
-from kreg.codegen.templates import VIEWS_MARK
 from kreg.core.files import TEMPLATES, is_shipped, read_text
 from kreg.core.problem import Problem
 from kreg.registry import Kernel, Op, Registry

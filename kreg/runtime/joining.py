@@ -1,6 +1,7 @@
 """Pipelines that run many stages in one launch, where a launch costs as much as a small layer."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -24,6 +25,7 @@ from kreg.runtime.session import Session
 RUNS_BEFORE_JOINING = 2  # the build is nearly as long as the first, which a model that is run once would not repay
 _FEWEST_LAUNCHES = 4  # that are worth a build
 _MOST_LAUNCHES = {"cpu": 256, "gpu": 32}  # bounds the size of one program
+_MOST_ON_A_GPU = 256  # launches that are joined in all: each is compiled again, even if it repeats another
 _PAGE = 4096
 # They compute in the host's memory where it lies, and their work-groups are threads that may wait for each other.
 _PLATFORMS = ("Intel(R) OpenCL", "Portable Computing Language")
@@ -126,9 +128,11 @@ def try_joining(pipeline: Pipeline, schedule: Schedule, run: Callable[[], Arrays
 def _joined(pipeline: Pipeline, stages: Sequence[_Bound]) -> Iterator[Step]:
     """Raises UnusablePlan if the driver refuses one."""
     device = pipeline.session.device
+    left = _MOST_ON_A_GPU if device.kind == "gpu" else math.inf
     for joinable, run in groupby(stages, lambda bound: _is_joinable(bound[0], device)):
         for part in _parts(list(run), device):
-            if joinable and sum(stage.launches for stage, _ in part) >= _FEWEST_LAUNCHES:
+            if joinable and _FEWEST_LAUNCHES <= (launches := sum(stage.launches for stage, _ in part)) <= left:
+                left -= launches
                 yield _as_one(pipeline, part)
             else:
                 yield from ((stage.plan, executable) for stage, executable in part)

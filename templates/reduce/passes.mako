@@ -41,7 +41,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     for (; k < end; k += ${team * stride}) {
         ${leaders.take(width, f"base + {reduction.reduced.offset('k')}", split.aligned, "k")}
     }
-    ${values} folded = ${leaders.folded(width)};
+    ${leaders.finish(width, f"base + {reduction.reduced.offset('best_at')}", split.aligned)}
 % else:
     ${values} folded = ${fold.identity};
 % if is_open(split.part_steps) or split.part_steps > (IN_FLIGHT - 1) * team:
@@ -60,7 +60,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
         folded = ${fold.combine("folded", "value")};
     }
 % endif
-% if along_rows:
+% if along_rows and not leaders:
     ${vectors.fold_lanes(fold.ctype, "result", "folded", width, fold.combine)}
 % endif
 % if not same(split.steps * stride, reduction.length):

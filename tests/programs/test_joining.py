@@ -1,4 +1,4 @@
-"""A CPU runs many layers in one launch, and a call like the last one takes a short way."""
+"""Many layers run in one launch, and a call like the last one takes a short way."""
 
 import math
 from dataclasses import replace
@@ -11,6 +11,7 @@ from kreg.codegen.joining import COUNTERS, BoundLaunch, Pointer, can_join, join
 from kreg.core.errors import KregError
 from kreg.core.plan import Launch, Program, Scalar
 from kreg.runtime import joining, resizing
+from kreg.runtime.calls import to_device
 from kreg.runtime.executable import Executable
 from kreg.runtime.session import Session
 
@@ -79,10 +80,58 @@ def test_a_kernel_that_needs_its_own_launch_keeps_it(text, cpu_devices):
     assert not can_join(Program(text), launch, cpu_devices[0])
 
 
+SWAP = """
+__kernel void swap(__global const uint *restrict x, __global uint *restrict y, int n) {
+    __local uint own[256];
+    own[get_local_id(0)] = x[(get_global_id(0) * 7 + 1) % n];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    y[get_global_id(0)] = own[get_local_size(0) - 1 - get_local_id(0)] * 3 + get_group_id(0);
+}
+"""
+
+
+@pytest.mark.parametrize("count", [256, 256 * 40, 256 * 600])
+def test_nvidia_joins_work_groups_that_share_local_memory(device, count):
+    if not device.sm:
+        pytest.skip("it needs an NVIDIA GPU")
+    rng, launches, index = np.random.default_rng(count), [], np.arange(count, dtype=np.uint32)
+    x = expected = rng.integers(0, 2**32, count, np.uint32)
+    for step, size in enumerate(rng.choice([32, 64, 128, 256], 30).tolist()):
+        launch = Launch(0, "swap", ("x", "y", Scalar("int32", count)), (count,), (size,))
+        places = [Pointer("arena", 4 * count * (at % 2)) for at in (step, step + 1)]
+        launches.append(BoundLaunch(SWAP, launch, (*places, launch.args[2])))
+        expected = expected[(index * 7 + 1) % count].reshape(-1, size)[:, ::-1].ravel() * 3 + index // size
+    session, plan = Session.open(device), join(launches, device)
+    executable = Executable(session, plan, {"arena": (arena := session.allocate(8 * count))})
+    session.upload(executable.buffers[COUNTERS], np.zeros(plan.buffers[0].size, np.uint32))
+    for _ in range(300):
+        session.upload(arena, x)
+        executable.enqueue()
+        assert np.array_equal(session.download(arena, "uint32", (count,)), expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "items", "size"),
+    [
+        ("    barrier", "    if (n < 0) return;\n    barrier", 256, 64),
+        ("uint own[256]", "uint own[sizeof(long) * 32]", 256, 64),
+        ("uint own[256]", "uint own[12000]", 256, 64),
+        ("barrier(CLK_LOCAL_MEM_FENCE)", 'asm volatile("bar.sync 0;")', 256, 64),
+        ("", "", 240, 48),
+        ("", "", 512, 512),
+        ("", "", 1 << 20, 64),
+    ],
+)
+def test_nvidia_leaves_apart_what_could_hang_or_is_large(cpu_devices, old, new, items, size):
+    gpu, small = replace(cpu_devices[0], kind="gpu", sm=90, compute_units=132), Launch(0, "swap", (), (256,), (64,))
+    assert can_join(Program(SWAP), small, gpu)
+    assert not can_join(Program(SWAP.replace(old, new)), replace(small, items=(items,), local=(size,)), gpu)
+
+
 @pytest.fixture
 def network(onnx_file, device):
-    if device.kind != "cpu":
-        pytest.skip("only a CPU's launches are joined")
+    if device.kind != "cpu" and not device.sm:
+        pytest.skip("launches are joined only on CPUs and NVIDIA's GPUs")
     path = onnx_file(NETWORK, w=np.random.default_rng(0).standard_normal((8, 8), np.float32))
     return path, kreg.load(path)
 
@@ -102,7 +151,20 @@ def test_later_calls_are_joined_and_stay_right(network, by_runtime):
         model(xs[0].T)
 
 
-def test_one_joined_kernel_serves_every_size(network, onnx_file, by_runtime, monkeypatch):
+def test_arrays_on_the_device_are_joined_too(network, device, by_runtime):
+    (path, model), queue = network, Session.open(device).queue
+    xs = np.random.default_rng(3).standard_normal((6, 3, 8), np.float32)
+    ys = [model(to_device(queue, x))["y"] for x in xs]
+    assert model._runner.engine.find(model._runner._latest.key).call.is_joined
+    assert np.allclose([y.get() for y in ys], [by_runtime(path, x=x)["y"] for x in xs], atol=1e-5)
+    assert np.allclose(model(xs[0])["y"], ys[0].get(), atol=1e-6)
+    with pytest.raises(KregError, match="float64"):
+        model(to_device(queue, xs[0].astype(np.float64)))
+
+
+def test_one_joined_kernel_serves_every_size(network, device, onnx_file, by_runtime, monkeypatch):
+    if device.kind != "cpu":
+        pytest.skip("only a CPU joins launches that have open sizes")
     outcomes, draw = [], np.random.default_rng(2)
     monkeypatch.setattr(resizing, "_SECONDS_WORTH_JOINING", math.inf)
     monkeypatch.setattr(resizing, "try_joining", lambda *args: outcomes.append(joining.try_joining(*args)))

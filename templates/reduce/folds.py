@@ -69,7 +69,8 @@ class RowLeaders(Leaders):
         """Declares `result`. `index` is that of the best vector, unless the work-item had none."""
         ranked = self._extreme(self.load(index, width, aligned, "best_at < end"), f"{'-' * self.largest}INFINITY")
         first = "".join(f"{lane('values', at, width)} == best ? {at} : " for at in range(width - 1))
-        return f"const {vector('float', width)} values = {ranked};\nlong result = key1(best, best_at + ({first}{width - 1}));"
+        position = f"best_at + ({first}{width - 1})"
+        return f"const {vector('float', width)} values = {ranked};\nlong result = key1(best, {position});"
 
 
 def total(ctype: str) -> Fold:

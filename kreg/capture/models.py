@@ -28,7 +28,7 @@ from kreg.store.pack import FORMAT, Pack, PackWriter, is_pack
 
 DEFAULT_PACK = DATA / "digits.pack"
 # Raise it when the same model and inputs would give a different pack or graph, so that cached ones are made again.
-_REVISION = 3
+_REVISION = 4
 # The formats whose packs are made through the registry's mappings, and the module that captures each.
 _MAPPED = {"tflite": "kreg.capture.tflite", "onnx": "kreg.capture.onnx", "gguf": "kreg.capture.gguf"}
 # A cached graph is a pickle of these packages' classes, so it lasts only while they stay the same.

@@ -27,7 +27,8 @@ def record(registry: Registry, model: ImportedModel, inputs: Arrays, values: Arr
         straight = traced(registry, model, inputs, values.get)
     graph = straight.graph
     nodes = _nodes(registry, straight, writer)
-    arrays = _framework_values(registry, straight, values) | {graph.inputs[key]: x for key, x in straight.feeds.items()}
+    arrays = _framework_values(registry, straight, values, model.graph.outputs)
+    arrays |= {graph.inputs[key]: x for key, x in straight.feeds.items()}
     producers = {name: layer for layer in straight.layers for name in layer.outputs.values()}
     computed = {name for node in nodes for name in node.outputs}
     ports = {key: graph.inputs[key] for key in inputs if key in graph.inputs}
@@ -46,7 +47,9 @@ def record(registry: Registry, model: ImportedModel, inputs: Arrays, values: Arr
     index.notes += [FROZEN_STATE] * straight.changes_state
 
 
-def _framework_values(registry: Registry, straight: Traced, values: Mapping[str, Array]) -> Arrays:
+def _framework_values(
+    registry: Registry, straight: Traced, values: Mapping[str, Array], outputs: Mapping[str, str]
+) -> Arrays:
     """In the stored layout. What follows a random draw is left out, since the framework drew other numbers."""
     random, arrays = set(straight.drawn), dict[str, Array]()
     for layer in straight.layers:
@@ -59,6 +62,9 @@ def _framework_values(registry: Registry, straight: Traced, values: Mapping[str,
                     f"{name} has the shape {values[name].shape} in its framework, and {value.shape} in kreg"
                 )
             arrays[value.name] = stored(values[name].transpose(np.argsort(value.perm)), value.tensor)
+    for key, name in straight.graph.outputs.items():  # the transpose that brings one back to the framework's layout
+        if (value := straight.named.get(outputs.get(key, ""))) and value.name in arrays and outputs[key] in values:
+            arrays.setdefault(name, stored(values[outputs[key]], straight.graph.tensors[name]))
     for layer in reversed(straight.layers):
         source = next(iter(layer.inputs.values()))
         if is_view(registry, layer) and layer.output in arrays:

@@ -88,30 +88,31 @@ class _Placer:
             found = [(wide, {narrow: View.whole(problem.tensors[wide].size, problem.tensors[wide].dtype)})]
         for whole, parts in found:
             way = _Way(names[whole], tuple((names[key], view) for key, view in parts.items()))
-            if len(own := {name for name, _ in way.parts}) == len(parts) and own.isdisjoint(self.ports):
+            is_quick = all(_is_quick(view, problem.tensors[key]) for key, view in parts.items())
+            if is_quick and len(own := {name for name, _ in way.parts}) == len(parts) and own.isdisjoint(self.ports):
                 yield way
 
     def settle(self) -> Placed:
         while True:
-            homes, faults = self._homes()
+            (homes, clashes), faults = self._homes(), set[int]()
             choices = [None if at in self.ways else self._choice(at, homes, faults) for at in range(len(self.layers))]
-            if not faults:
+            if not (faults or clashes):
                 return Placed(choices, {name: _chain(homes, name)[-1].tensor for name in homes})
-            for index in faults:
+            for index in faults or clashes:  # a clash may be with a layer that is about to stay
                 self.ways[index].pop(0)
             self.ways = {index: ways for index, ways in self.ways.items() if ways}
 
     def _homes(self) -> tuple[dict[str, _Home], set[int]]:
         """Later layers come first, so that a concatenation that grows step by step lies in the last one."""
-        homes, faults = dict[str, _Home](), set[int]()
+        homes, clashes = dict[str, _Home](), set[int]()
         for index, (way, *_) in reversed(self.ways.items()):
             if any(name in homes for name, _ in way.parts):
-                faults |= set() if self._falls_into_place(way, index, homes) else {index}
+                clashes |= set() if self._falls_into_place(way, index, homes) else {index}
             elif any(home.tensor == name for home in _chain(homes, way.whole) for name, _ in way.parts):
-                faults.add(index)
+                clashes.add(index)
             else:
                 homes |= {name: _Home(way.whole, view, index) for name, view in way.parts}
-        return homes, faults
+        return homes, clashes
 
     def _falls_into_place(self, way: _Way, index: int, homes: dict[str, _Home]) -> bool:
         """Whether the parts already lie side by side in some tensor, as they would in the whole. Puts it there."""

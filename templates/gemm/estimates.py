@@ -148,8 +148,8 @@ def blocked(gemm: Gemm, device: Device, MR: int, NV: int, KC: int, MB: int, NB: 
     work *= 1.15 if rows * MB * (NB * columns + KC) * 4 > _CORE_CACHE else 1
     if GATHER or gemm.feed:
         work += across * gemm.m * (gemm.k / 4 + 20 * blocks)
-    elif gemm.k > 1024:
-        work *= 1.1  # rows so far apart compete for cache sets
+    elif gemm.k > 1024 and device.arch != "avx2":
+        work *= 1.1  # rows so far apart compete for cache sets; AVX2's tiles have too few to
     work += streaming_cycles(4 * gemm.k * gemm.n, down, bool(AHEAD))
     work += streaming_cycles(4 * gemm.pixels * gemm.channels, across, False)
     work += down * across * _TASK_START

@@ -222,3 +222,10 @@ def test_many_launches_are_queued_in_order_with_or_without_a_compiler(onnx_file,
         for step in range(9):
             want = x - want if step % 2 else x + want
         close(model(x)["v9"], want)
+
+
+def test_an_image_output_is_held_to_the_framework(onnx_file, kreg_cli):
+    text = "g (float[1,4,5,5] x) => (float[1,6,5,5] y) { y = Conv(x, w) }"
+    path = onnx_file(text, w=np.random.default_rng(0).standard_normal((6, 4, 1, 1), np.float32))
+    report = kreg_cli("run", path, "--check", "--json").json
+    assert report["ok"] and report["unchecked"] == []

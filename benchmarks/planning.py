@@ -38,7 +38,7 @@ def _dense(g: Builder, x: Value, width: int) -> Value:
 
 def residual(g: Builder, x: Value, nodes: int, rng: random.Random) -> Value:
     """Few tensors are alive at once."""
-    while len(g.net.layers) < nodes:
+    while len(g.graph.layers) < nodes:
         x = g.AddV2(x, _dense(g, _dense(g, x, rng.choice(_WIDTHS)), x.shape[1]))
     return x
 
@@ -57,7 +57,7 @@ def training(g: Builder, x: Value, nodes: int, rng: random.Random) -> Value:
 def tangled(g: Builder, x: Value, nodes: int, rng: random.Random) -> Value:
     """Each layer also reads a tensor from up to 50 layers back."""
     made = [x]
-    while len(g.net.layers) < nodes:
+    while len(g.graph.layers) < nodes:
         earlier = rng.choice(made[-50:])
         made.append(_dense(g, g.AddV2(_dense(g, made[-1], earlier.shape[1]), earlier), rng.choice(_WIDTHS)))
     return made[-1]

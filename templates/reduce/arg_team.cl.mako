@@ -3,10 +3,9 @@
 <%namespace name="passes" file="passes.mako"/>
 <%namespace name="teams" file="/lib/teams.mako"/>
 <%
-folds = plan.module("reduce/folds.py")
-fold = folds.extreme("long", "long", largest=True)
+fold = plan.module("reduce/folds.py").extreme("long", "long", largest=True)
 largest = problem.op == "ArgMax"
-leaders = (folds.RowLeaders if reduction.along_rows else folds.Leaders)(x.load, largest) if x.ctype == "float" else None
+leaders = plan.module("reduce/folds.py").Leaders(x.load, largest) if x.ctype == "float" else None
 widths = {1, plan.module("reduce/split.py").split(reduction, device, VEC, WG, LOADS).width}
 
 def read(index, k, width, aligned):

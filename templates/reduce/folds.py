@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kreg.codegen.ctext import lane, vector
-
-from ..lib.vectors import tree
+from kreg.codegen.ctext import vector
 
 _LIMITS = {
     "float": ("-INFINITY", "INFINITY"),
@@ -32,7 +30,7 @@ class Fold:
 class Leaders:
     """Each lane's extreme float so far, and its position. Positions only grow, so a tie needs no comparison."""
 
-    load: Callable[..., str]
+    load: Callable[[str, int, bool], str]
     largest: bool
 
     def start(self, width: int, k: str) -> str:
@@ -46,31 +44,8 @@ class Leaders:
             f"best = {better}(best, value);"
         )
 
-    def finish(self, width: int, index: str, aligned: bool) -> str:
-        """Declares `folded`."""
-        return f"{vector('long', width)} folded = key{width}(best, best_at);"
-
-
-class RowLeaders(Leaders):
-    """For vectors that lie along the reduced axis. It follows only the best vector, and finds the lane at the end."""
-
-    def _extreme(self, a: str, b: str) -> str:
-        return f"{'fmax' if self.largest else 'fmin'}({a}, {b})"
-
-    def start(self, width: int, k: str) -> str:
-        return super().start(1, k)
-
-    def take(self, width: int, index: str, aligned: bool, k: str) -> str:
-        peak = tree([lane("values", at, width) for at in range(width)], self._extreme)
-        taken = Leaders(lambda *_: peak, self.largest).take(1, index, aligned, k)
-        return f"const {vector('float', width)} values = {self.load(index, width, aligned)};\n{taken}"
-
-    def finish(self, width: int, index: str, aligned: bool) -> str:
-        """Declares `result`. `index` is that of the best vector, unless the work-item had none."""
-        ranked = self._extreme(self.load(index, width, aligned, "best_at < end"), f"{'-' * self.largest}INFINITY")
-        first = "".join(f"{lane('values', at, width)} == best ? {at} : " for at in range(width - 1))
-        position = f"best_at + ({first}{width - 1})"
-        return f"const {vector('float', width)} values = {ranked};\nlong result = key1(best, {position});"
+    def folded(self, width: int) -> str:
+        return f"key{width}(best, best_at)"
 
 
 def total(ctype: str) -> Fold:

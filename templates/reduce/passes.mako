@@ -41,7 +41,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     for (; k < end; k += ${team * stride}) {
         ${leaders.take(width, f"base + {reduction.reduced.offset('k')}", split.aligned, "k")}
     }
-    ${leaders.finish(width, f"base + {reduction.reduced.offset('best_at')}", split.aligned)}
+    ${values} folded = ${leaders.folded(width)};
 % else:
     ${values} folded = ${fold.identity};
 % if is_open(split.part_steps) or split.part_steps > (IN_FLIGHT - 1) * team:
@@ -49,10 +49,9 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
     % for turn in range(IN_FLIGHT):
         const ${values} v${turn} = ${load(f"k + {turn * team * stride}" if turn else "k")};
     % endfor
-    % for turn in range(IN_FLIGHT - 1):
-        const ${values} v${IN_FLIGHT + turn} = ${fold.combine(f"v{2 * turn}", f"v{2 * turn + 1}")};
-    % endfor
-        folded = ${fold.combine("folded", f"v{2 * IN_FLIGHT - 2}")};
+        const ${values} low = ${fold.combine("v0", "v1")}, high = ${fold.combine("v2", "v3")};
+        const ${values} all_four = ${fold.combine("low", "high")};
+        folded = ${fold.combine("folded", "all_four")};
     }
 % endif
     for (; k < end; k += ${team * stride}) {
@@ -60,7 +59,7 @@ ${kernel(entry, *sources, *([partials] if partials else targets), items=[split.s
         folded = ${fold.combine("folded", "value")};
     }
 % endif
-% if along_rows and not leaders:
+% if along_rows:
     ${vectors.fold_lanes(fold.ctype, "result", "folded", width, fold.combine)}
 % endif
 % if not same(split.steps * stride, reduction.length):

@@ -63,7 +63,7 @@ def _framework_values(
                 )
             arrays[value.name] = stored(values[name].transpose(np.argsort(value.perm)), value.tensor)
     for key, name in straight.graph.outputs.items():  # the transpose that brings one back to the framework's layout
-        if (value := straight.named.get(outputs.get(key, ""))) and value.name in arrays and outputs[key] in values:
+        if (inner := straight.named.get(outputs.get(key, ""))) and inner.name in arrays and outputs[key] in values:
             arrays.setdefault(name, stored(values[outputs[key]], straight.graph.tensors[name]))
     for layer in reversed(straight.layers):
         source = next(iter(layer.inputs.values()))

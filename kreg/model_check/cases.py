@@ -79,7 +79,7 @@ def fusion_tests(
         fired.update(result.rewrites, *(layer.rules for layer in result.layers))
     values = [packs[0].array(name).astype(np.float32).reshape(-1) for name in donors(packs[0])] if packs else []
     for rule in load_rules(registry):
-        found = list(_example_tests(selector, rule, values, precision))
+        found = list(_example_tests(selector, rule, values, precision, fired))
         if not found and rule.name not in fired:
             found = [_failed(rule, f"{rule.where}: no case: it matches nothing in the model, and has no `examples`")]
         tests += found
@@ -104,10 +104,11 @@ def _tests(
     registry = selector.registry
     chain, meaning = Expectations(registry, graph, known), Expectations(registry, result, known)
     narrowed = dict(zip(result.layers, with_precision(registry, result, precision).layers, strict=True))
-    before = {(layer.problem, *layer.inputs.values()) for layer in graph.layers}
+    # With the output, since a rule that drops an op gives an earlier layer's work a new meaning.
+    before = {(layer.problem, layer.output, *layer.inputs.values()) for layer in graph.layers}
     tests: dict[str, Test] = {}
     for layer in result.layers:
-        if (layer.problem, *layer.inputs.values()) in before or known(layer.output) is None:
+        if (layer.problem, layer.output, *layer.inputs.values()) in before or known(layer.output) is None:
             continue
         worker = meaning.worker(layer)
         problem, rules = narrowed[worker].problem, [rule.name] if rule else layer.rules
@@ -156,7 +157,9 @@ class _Example:
         )
 
 
-def _example_tests(selector: Selector, rule: Rule, values: Sequence[Array], precision: str) -> Iterator[Test]:
+def _example_tests(
+    selector: Selector, rule: Rule, values: Sequence[Array], precision: str, fired: set[str]
+) -> Iterator[Test]:
     registry = selector.registry
     example = _Example(registry, rule, values)
     try:
@@ -173,7 +176,14 @@ def _example_tests(selector: Selector, rule: Rule, values: Sequence[Array], prec
                 continue
             unfused = Expectations(registry, graph, example.arrays.get)
             tensors = {name: stored(unfused.value(name), graph.tensors[name]) for name in unfused.producers}
-            yield from _tests(selector, graph, result, (example.arrays | tensors).get, precision, rule)
+            tensors |= example.arrays
+            yield from _tests(selector, graph, result, tensors.get, precision, rule)
+            old, new = graph.outputs["y"], result.outputs["y"]
+            if new != old and new in tensors:  # the rule handed back an earlier tensor, so no layer answers for it
+                fired.add(rule.name)
+                chain, last = Expectations(registry, graph, tensors.get), unfused.producers[old]
+                if message := chain.disagreement(last, old, chain.expected(last)[old], tensors[new]):
+                    yield _failed(rule, f"{rule.where}: changes the result of its example {number}: {message}")
     except KregError as error:
         yield _failed(rule, f"{rule.where}: {error}")
     except Exception as error:  # a generator's body runs outside the hook's own error handling

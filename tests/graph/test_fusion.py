@@ -146,6 +146,15 @@ def again(g, x):
 def example(g, activation):
     yield g.Mul(activation((3, 5)), FACTOR)
 
+def rectify(g, x):
+    return g.Relu(x)
+
+def drop(x):
+    return x
+
+def rectified(g, activation):
+    yield g.Mul(g.Relu(activation((3, 5))), FACTOR)
+
 def stranger(g, nobody):
     return None
 """
@@ -172,6 +181,16 @@ def test_a_users_rule_is_tested(tmp_path, device, digits, match, factor, example
     messages = [test.verdict.message for test in tests if test.verdict]
     assert len(messages) == bool(complaint)
     assert complaint in messages[0] if complaint else any(test.case.fill == "fusion:mine" for test in tests)
+
+
+@pytest.mark.parametrize(
+    ("inner", "rewrite", "factor"), [("Relu(x)", "rectify", 1.5), ("x", "drop", 1.5), ("x", "drop", 1.0)]
+)
+def test_a_rule_that_only_drops_an_op_is_tested(tmp_path, device, digits, inner, rewrite, factor):
+    text = f'match = "Mul({inner}, {factor})"\nrewrite = "hooks.py:{rewrite}"\nexamples = "hooks.py:rectified"'
+    tests = fusion_tests(Selector(user_registry(tmp_path, text, factor), device), [digits])
+    messages = [test.verdict.message for test in tests if test.verdict]
+    assert ["changes the result" in message for message in messages] == [True] * (factor != 1), messages
 
 
 @pytest.mark.parametrize(

@@ -36,9 +36,9 @@ class Stacked(Gemm):
         staged: Any = super().restaged(channels)
         return replace(staged, a_steps=None)
 
-    def a_start(self, batch: str) -> str:
+    def batch_start(self, batch: str) -> str:
         if self.a_steps is None:
-            return super().a_start(batch)
+            return super().batch_start(batch)
         return f"{strided_index(batch, self.extents, self.a_steps)} + "
 
     def b_index(self, k: str, n: str, batch: str = "0") -> str:

@@ -180,7 +180,10 @@ class Gemm:
         return " && ".join(tests) or "true"
 
     def a_start(self, batch: str) -> str:
-        return f"{self.a_offset} + " * bool(self.a_offset) + f"{batch} * {self.batch_strides[0]} + " * self.is_batched
+        return f"{self.a_offset} + " * bool(self.a_offset) + self.batch_start(batch)
+
+    def batch_start(self, batch: str) -> str:
+        return f"{batch} * {self.batch_strides[0]} + " * self.is_batched
 
     def y_column(self, n: str, batch: str) -> str:
         return f"{batch} * {self.n} + {n}" if self.side_by_side and self.batch > 1 else n

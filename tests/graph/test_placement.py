@@ -141,3 +141,17 @@ def test_a_copy_stays_where_a_view_would_be_slow_or_is_the_callers(g, selector):
     x = g.input("x", IMAGE)
     assert ops(selector, g.finish({"y": g.Tanh(g.Transpose(x, [0, 3, 1, 2]))})) == ["Transpose", "Tanh"]
     assert ops(selector, g.finish({"y": g.ConcatV2([x, g.Tanh(x)], 3)})) == ["Tanh", "ConcatV2"]
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_stacked_product_reads_a_slice_from_its_start(g, selector, batch):
+    rng = np.random.default_rng(0)
+    inputs = {
+        "x": rng.standard_normal((batch, 48, 96), np.float32),
+        "b": rng.standard_normal((batch, 64, 48), np.float32),
+    }
+    part = g.Slice(g.Tanh(g.input("x", inputs["x"].shape)), (0, 0, 32), (-1, -1, -1))
+    net = g.finish({"y": g.BatchMatMulV2(part, g.input("b", inputs["b"].shape))})
+    assert "Slice" not in ops(selector, net)
+    outputs = Pipeline(Session.open(selector.device), plan_graph(selector, net, Options()).schedule)(inputs)
+    np.testing.assert_allclose(outputs["y"], np.tanh(inputs["x"][..., 32:]) @ inputs["b"], atol=1e-4)

@@ -56,11 +56,11 @@ def _view(tensor: Tensor, rng: random.Random) -> View:
 
 def with_probe(registry: Registry, problem: Problem, form: str) -> Problem:
     """Raises Unsupported if the problem cannot take it."""
+    if registry.op_of(problem).table.updates:
+        raise Unsupported(f"{problem.op} writes only a part of its output, so it takes no epilogue and no views")
     if form == VIEWS:
         rng, tensors = random.Random(seed_of(problem.key)), problem.tensors.items()
         return replace(problem, views={name: _view(x, rng) for name, x in tensors if x.rank and x.size and not x.const})
-    if registry.op_of(problem).table.updates:
-        raise Unsupported(f"{problem.op} writes only a part of its output, so it takes no epilogue")
     output = next(iter(problem.outputs.values()))
     operand = Tensor(output.shape if form == "whole" else output.shape[-1:], output.dtype)
     steps = [Step(_first_exact(registry, 2).name, ("$0", _OPERAND)), Step(_first_exact(registry, 1).name, ("$1",))]

@@ -254,8 +254,10 @@ class Designer:
             steps = dict.fromkeys([form, ""] if dtype in others else [form])
             variants = (explorer.changed(base, dtype=dtype, epilogue=step) for step in steps for base in turn)
             points += itertools.islice(filter(None, variants), 1)
-        viewed = (explorer.changed(base, epilogue=VIEWS) for base in bases if takes_views(explorer.kernel))
-        return [*points, *itertools.islice(filter(None, viewed), self.budget.side_builds)]
+        if takes_views(explorer.kernel):
+            viewed = (explorer.changed(base, epilogue=VIEWS) for base in bases)
+            points += itertools.islice(filter(None, viewed), self.budget.side_builds)
+        return points
 
     def _whole_product(self) -> list[Point]:
         """Nothing if it has too many problems, or needs too many builds."""

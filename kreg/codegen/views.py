@@ -56,10 +56,8 @@ class ViewAccessor(Accessor):
             together = aligned and self.view.alignment % width == 0
             return self._rounded(memory.load(self._position(_flat(index)), width, together, inside), width)
         lanes = ", ".join(memory.load(self._position(f"index + {at}")) for at in range(width))
-        lines = [f"if ({self._fits(width)}) return {memory.load(self._position('index'), width)};"] * (
-            self.view.run >= width
-        )
-        body = "\n".join([*lines, f"return ({ctype})({lanes});"])
+        whole = f"if ({self._fits(width)}) return {memory.load(self._position('index'), width)};\n"
+        body = whole * (self.view.run >= width) + f"return ({ctype})({lanes});"
         name = self.helper(ctype, f"load_{self.ptr}_x{width}", f"{self.parameter}, int index", body)
         return self._rounded(or_zero(inside, f"{name}({self.ptr}, {_flat(index)})", ctype), width)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kreg.core.dtypes import numpy_dtype
@@ -91,7 +91,7 @@ class View:
         if not (found := traced(self.start, self.axes, outer.axes)):
             return None
         shape, strides = zip(*(axis for pieces in found[1] for axis in pieces), strict=True)
-        return replace(View.of(found[0], shape, strides, outer.size, outer.dtype), start=outer.start + found[0])
+        return View.of(outer.start + found[0], shape, strides, outer.size, outer.dtype)
 
     def strides_as(self, shape: Sequence[int]) -> tuple[int, ...] | None:
         """A stride for each axis of a shape of the tensor, if one will do. An axis of one element gets 0."""

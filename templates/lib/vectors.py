@@ -9,9 +9,7 @@ from kreg.core.problem import Shape
 
 def reshaped(accessor: Accessor, shape: Shape) -> Accessor:
     """The same buffer, seen in another shape."""
-    view = object.__new__(type(accessor))
-    vars(view).update(vars(accessor), tensor=replace(accessor.tensor, shape=shape))
-    return view
+    return accessor._but(tensor=replace(accessor.tensor, shape=shape))
 
 
 def widest(limit: int, extent: int) -> int:
